@@ -1,0 +1,1 @@
+"""Values, primitives, the dispatch point and the reverse-mode walk. Internal."""

@@ -1,0 +1,97 @@
+"""What a primitive is, and the one point through which every primitive runs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hybrid.core.context import Array, Context, array_module, computing_on, current_context
+from hybrid.core.dtypes import is_float
+from hybrid.core.errors import OperandError
+from hybrid.core.state import state
+from hybrid.core.value import Origin, Shaped, Spec, Value
+
+
+class Kind(enum.Enum):
+    """All that the compiler's layout and fusion know about a primitive."""
+
+    INPUT = enum.auto()  # Given by the caller.
+    GENERATED = enum.auto()  # Known from its position alone, so it needs no memory.
+    ELEMENTWISE = enum.auto()
+    VIEW = enum.auto()  # The input's memory under other strides.
+    ASSEMBLE = enum.auto()  # Its inputs, written into regions of one array.
+    REDUCE = enum.auto()
+    TEMPLATE = enum.auto()  # A tuned kernel whose results pass through a `store` hook.
+    OPAQUE = enum.auto()  # Has no kernel: a plan runs its `compute`.
+
+
+class Primitive:
+    """A shape rule, a NumPy/CuPy computation and a gradient. Equal primitives act alike."""
+
+    kind: Kind
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        raise NotImplementedError
+
+    def compute(self, xp: Any, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+    def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value | None:
+        """The gradient of input `wrt`, or None for zero. The walk undoes broadcasting."""
+        return None
+
+    def grads(
+        self, needed: Sequence[bool], g: Value, out: Value, *inputs: Value
+    ) -> Sequence[Value | None]:
+        return [self.grad(i, g, out, *inputs) if need else None for i, need in enumerate(needed)]
+
+
+class Application(Origin):
+    """The tape's record of one primitive."""
+
+    __slots__ = ("primitive", "result")
+
+    def __init__(self, primitive: Primitive, inputs: Sequence[Value], result: Value) -> None:
+        super().__init__(inputs)
+        self.primitive = primitive
+        # A twin that is off the tape: a reference cycle would keep activations until a collection.
+        self.result: Value | None = result.with_origin(None)
+
+    def pull(self, grads: Mapping[int, Value], needed: Sequence[bool]) -> Sequence[Value | None]:
+        assert self.inputs is not None and self.result is not None
+        needed = [need and is_float(x.dtype) for need, x in zip(needed, self.inputs, strict=True)]
+        return self.primitive.grads(needed, grads[0], self.result.with_origin(self), *self.inputs)
+
+    def release(self) -> None:
+        self.inputs = self.result = None
+
+
+def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> Value:
+    """Compute `primitive`, or add it to the graph being traced, and put it on the tape."""
+    ctx = inputs[0].ctx if inputs else ctx or current_context()
+    tracked = False
+    for value in inputs:
+        if value.ctx is not ctx:
+            raise OperandError(
+                f"inputs are on {ctx} and on {value.ctx}; move one with as_in_context()"
+            )
+        tracked = tracked or value.origin is not None
+    shape, dtype = primitive.infer(*inputs)
+    if state.recorder is not None:
+        result = state.recorder.add(primitive, inputs, Spec(shape, dtype), ctx)
+    else:
+        xp = array_module(ctx)
+        with computing_on(ctx):
+            data = primitive.compute(xp, *[value.read() for value in inputs])
+            if not shape:
+                data = xp.asarray(data)  # NumPy gives a scalar for rank 0.
+        shares_memory = primitive.kind is Kind.VIEW
+        result = Value(shape, dtype, ctx, data, inputs[0].version if shares_memory else None)
+    if tracked and state.recording:
+        result.origin = Application(primitive, inputs, result)
+    return result

@@ -1,0 +1,76 @@
+"""The table of element types."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hybrid.core.errors import OperandError
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype("bool")
+INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How files and generated code spell a type. The formats take one C expression."""
+
+    flag: int  # MXNet's number for it.
+    stored: str  # The C type in memory.
+    held: str  # The C type in a register.
+    math_suffix: str = ""  # As in `expf`.
+    load: str = "{}"
+    store: str = "{}"
+    round: str = "{}"  # Makes a register hold exactly what memory would.
+
+
+TRAITS: dict[DType, Traits] = {
+    FLOAT32: Traits(0, "float", "float", "f"),
+    FLOAT64: Traits(1, "double", "double"),
+    FLOAT16: Traits(
+        2, "unsigned short", "float", "f", "from_half({})", "to_half({})", "from_half(to_half({}))"
+    ),
+    np.dtype("uint8"): Traits(3, "unsigned char", "unsigned char"),
+    np.dtype("int32"): Traits(4, "int", "int"),
+    np.dtype("int8"): Traits(5, "signed char", "signed char"),
+    INT64: Traits(6, "long long", "long long"),
+    BOOL: Traits(7, "unsigned char", "int"),
+}
+BY_FLAG = {traits.flag: dtype for dtype, traits in TRAITS.items()}
+
+
+def as_dtype(given: Any) -> DType:
+    """The supported type that `given` names. `None` means float32."""
+    try:
+        dtype: DType | None = FLOAT32 if given is None else np.dtype(given)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or dtype not in TRAITS:
+        known = ", ".join(dtype.name for dtype in TRAITS)
+        raise OperandError(f"dtype {given!r} is not supported; use one of {known}")
+    return dtype
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f"
+
+
+def math_dtype(dtype: DType) -> DType:
+    """The type in which formulas over `dtype` are worked out."""
+    if not is_float(dtype):
+        return FLOAT64 if dtype.itemsize >= 4 else FLOAT32
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+def scalar(number: float, dtype: DType) -> np.ndarray:
+    """`number` as a rank-0 array. Integer types truncate and wrap, as a C cast does."""
+    with np.errstate(all="ignore"):
+        exact = np.asarray(number)
+        if dtype.kind in "iu":
+            exact = exact.astype(INT64)
+        return exact.astype(dtype)

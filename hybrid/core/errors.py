@@ -1,0 +1,43 @@
+"""The library's exceptions, and finding the line of user code that caused one."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class MXNetError(RuntimeError):
+    """The base of every error that this library raises on its own account."""
+
+
+class OperandError(MXNetError, ValueError):
+    """An operator got a shape, dtype, context or attribute that it cannot work with."""
+
+
+class FormatError(MXNetError, ValueError):
+    """A file is damaged or is not what it was taken for."""
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter was needed before its shape was known."""
+
+
+class NotCompiledError(MXNetError):
+    """Strict mode met something that would have run eagerly."""
+
+
+class NotCompiledWarning(UserWarning):
+    """Something runs eagerly although it was hybridized. Its results are still right."""
+
+
+def is_library_file(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+def user_line() -> str:
+    """The innermost `file:line` on the stack that is outside this package."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

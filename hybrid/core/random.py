@@ -1,0 +1,95 @@
+"""Counter-based random numbers: element `i` of a draw is a hash of the draw's key and `i`."""
+
+import math
+import os
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybrid.core import primitives as p
+from hybrid.core.context import Context
+from hybrid.core.dtypes import FLOAT64, DType, math_dtype
+from hybrid.core.primitives.elementwise import mix_bits
+from hybrid.core.state import state
+from hybrid.core.value import Shape, Value, from_numpy
+
+_MASK = 2**64 - 1
+
+
+@dataclass
+class _Seed:
+    number: int
+    streams: int = 0  # How many threads have drawn since it was set.
+
+
+class _Stream(threading.local):
+    seed: _Seed | None = None
+    key = 0
+    draws = 0
+
+
+_seed = _Seed(int.from_bytes(os.urandom(8)))
+_stream = _Stream()
+_lock = threading.Lock()
+
+
+def _hash(key: int, counter: int) -> int:
+    words = np.array([[key], [counter]], np.uint64).view(np.int64)
+    return int(mix_bits(np, *words)[0]) & _MASK
+
+
+def _own_stream() -> _Stream:
+    if _stream.seed is not _seed:
+        with _lock:
+            _stream.seed, _stream.key, _stream.draws = _seed, _hash(_seed.number, _seed.streams), 0
+            _seed.streams += 1
+    return _stream
+
+
+def seed(number: int) -> None:
+    """Restart all streams. This thread gets the first; others follow in order of first draw."""
+    global _seed
+    _seed = _Seed(number & _MASK)
+    _own_stream()
+
+
+def get_state() -> tuple[int, int]:
+    """This thread's place in its stream, as two integers that a checkpoint can hold."""
+    stream = _own_stream()
+    return stream.key, stream.draws
+
+
+def set_state(saved: tuple[int, int]) -> None:
+    """Go on from a place that `get_state` gave."""
+    stream = _own_stream()
+    stream.key, stream.draws = saved
+
+
+def next_key(ctx: Context) -> Value:
+    """The key of this thread's next draw. In a trace it is an input, renewed on every call."""
+    stream = _own_stream()
+    stream.draws += 1
+    key = from_numpy(np.array(_hash(stream.key, stream.draws), np.uint64).view(np.int64), ctx)
+    if state.recorder is None:
+        return key
+    state.recorder.keys.append(len(state.recorder.inputs))
+    return state.recorder.lift(key)
+
+
+def bits(shape: Shape, ctx: Context) -> Value:
+    """64 random bits per element."""
+    return p.random_bits(next_key(ctx), p.reshape(p.iota(math.prod(shape), ctx), shape))
+
+
+def uniform(shape: Shape, dtype: DType, ctx: Context) -> Value:
+    """Draws from [0, 1), in the type that `dtype` is computed in."""
+    digits = 53 if dtype == FLOAT64 else np.finfo(dtype).nmant + 1
+    return p.cast(p.top_bits(bits(shape, ctx), digits), math_dtype(dtype)) * 2.0**-digits
+
+
+def normal(shape: Shape, dtype: DType, ctx: Context) -> Value:
+    """Standard normal draws by the Box-Muller transform, in the type `dtype` is computed in."""
+    wide = math_dtype(dtype)
+    radius = p.sqrt(-2 * p.log(1 - uniform(shape, wide, ctx)))
+    return radius * p.cos(2 * math.pi * uniform(shape, wide, ctx))

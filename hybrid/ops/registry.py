@@ -1,0 +1,199 @@
+"""The table of operators. One registration gives `nd.X`, `sym.X`, methods and a name in JSON."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from hybrid.core.errors import OperandError, user_line
+from hybrid.core.value import Shape, Value
+from hybrid.ops.attributes import Reader, reader_for
+
+Attributes: TypeAlias = dict[str, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass
+class State:
+    """An input that an operator may update, such as a running mean. It gets no gradient."""
+
+    value: Value
+    updated: Value | None = None
+
+
+@dataclass(frozen=True)
+class _Signature:
+    inputs: tuple[str, ...]
+    required: frozenset[str]  # Inputs and attributes with no default.
+    states: frozenset[str]
+    variadic: bool
+    readers: dict[str, Reader]
+    defaults: Attributes
+
+
+@dataclass(eq=False)
+class Operator:
+    """An MXNet operator: a typed function over primitives.
+
+    Parameters annotated `Value` or `State` are its inputs, in MXNet's order, and `*data: Value`
+    takes any number. The rest are attributes. Callers may give those by position, as in MXNet.
+    The three rules get every attribute, defaults included, as keyword arguments.
+    """
+
+    function: Callable[..., Value | Sequence[Value]]
+    name: str  # In symbol JSON. `_contrib_x` is `contrib.x`, and other `_x` are `_internal._x`.
+    aliases: Sequence[str] = ()
+    methods: Sequence[str] = ()  # Of NDArray and Symbol.
+    # (shape of the first input, **attributes) -> the shapes of its weights, by input name
+    weights: Callable[..., Mapping[str, Shape]] | None = None
+    # (**attributes) -> the optional inputs that are in use. A symbol makes variables for them.
+    uses: Callable[..., Sequence[str]] | None = None
+    # (**attributes) -> the number of outputs, or their names
+    outputs: Callable[..., int | Sequence[str]] | None = None
+    # Attributes that tuned MXNet's own libraries, and cannot change a result.
+    hints: Sequence[str] = ()
+    # The `__init__` of variables that a symbol makes, by input name: "zero", "one".
+    initial: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def signature(self) -> _Signature:
+        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        inputs = [p for p in parameters if p.annotation in (Value, Value | None, State)]
+        attributes = [p for p in parameters if p not in inputs]
+        return _Signature(
+            inputs=tuple(p.name for p in inputs),
+            required=frozenset(p.name for p in parameters if p.default is p.empty),
+            states=frozenset(p.name for p in inputs if p.annotation is State),
+            variadic=any(p.kind is p.VAR_POSITIONAL for p in inputs),
+            readers={p.name: reader_for(p.annotation) for p in attributes},
+            defaults={p.name: p.default for p in attributes if p.default is not p.empty},
+        )
+
+    def error(self, reason: object, inputs: Sequence[Any] = ()) -> OperandError:
+        described = ", ".join(f"{x.dtype}{x.shape}" for x in inputs if x is not None)
+        given = f"\n  inputs: {described}" if described else ""
+        return OperandError(f"{self.name}: {reason}{given}\n  at {user_line()}")
+
+    def bind(self, args: Sequence[Any], kwargs: Attributes) -> tuple[list[Any], Attributes]:
+        """Sort a call's arguments into inputs (None where absent) and checked attributes."""
+        signature = self.signature
+        if signature.variadic:
+            inputs = list(args)
+            for key in ("data", *(f"arg{i}" for i in range(len(kwargs)))):
+                if key in kwargs:
+                    inputs.append(kwargs.pop(key))
+            if not inputs:
+                raise self.error("needs at least one input")
+            return inputs, self.read_attributes(kwargs)
+        names = (*signature.inputs, *signature.readers)
+        if len(args) > len(names):
+            raise self.error(f"takes at most {len(names)} arguments, got {len(args)}")
+        for name, arg in zip(names, args, strict=False):
+            if name in kwargs:
+                raise self.error(f"got {name} twice")
+            kwargs[name] = arg
+        return [kwargs.pop(name, None) for name in signature.inputs], self.read_attributes(kwargs)
+
+    def read_attributes(self, given: Mapping[str, Any]) -> Attributes:
+        """The given attributes as typed values. Defaults are left out, as in MXNet's JSON."""
+        signature, attributes = self.signature, {}
+        for name, value in given.items():
+            if name in self.hints or (value is None and name in signature.defaults):
+                continue
+            if name not in signature.readers:
+                known = ", ".join((*signature.inputs, *signature.readers))
+                raise self.error(f"has no argument {name!r}; it takes {known}")
+            try:
+                attributes[name] = signature.readers[name](value)
+            except ValueError as expected:
+                raise self.error(f"{name} must be {expected}, got {value!r:.200}") from None
+        for name in signature.readers:
+            if name in signature.required and name not in attributes:
+                raise self.error(f"needs the argument {name}")
+        return attributes
+
+    def input_names(self, attributes: Attributes) -> list[str]:
+        """The inputs that a call with these attributes has, unless it takes any number."""
+        signature = self.signature
+        used = self.uses(**signature.defaults | attributes) if self.uses else ()
+        return [name for name in signature.inputs if name in signature.required or name in used]
+
+    def output_names(self, attributes: Attributes) -> Sequence[str]:
+        outputs = self.outputs(**self.signature.defaults | attributes) if self.outputs else 1
+        if not isinstance(outputs, int):
+            return outputs
+        return ["output"] if outputs == 1 else [f"output{i}" for i in range(outputs)]
+
+    def weight_shapes(self, data: Shape, attributes: Attributes) -> Mapping[str, Shape]:
+        return self.weights(data, **self.signature.defaults | attributes) if self.weights else {}
+
+    def run(
+        self, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> tuple[list[Value], dict[int, Value]]:
+        """The outputs, and the new value of each input that was updated, by position."""
+        signature = self.signature
+        arguments: list[Any] = list(inputs)
+        try:
+            if not signature.variadic:
+                self._check_inputs(inputs, attributes)
+                for i, name in enumerate(signature.inputs):
+                    if name in signature.states:
+                        arguments[i] = State(arguments[i])
+            result = self.function(*arguments, **attributes)
+        except OperandError as reason:
+            raise self.error(reason, inputs) from None
+        updates = {
+            i: argument.updated
+            for i, argument in enumerate(arguments)
+            if isinstance(argument, State) and argument.updated is not None
+        }
+        return [result] if isinstance(result, Value) else list(result), updates
+
+    def _check_inputs(self, inputs: Sequence[Value | None], attributes: Attributes) -> None:
+        named = dict(zip(self.signature.inputs, inputs, strict=True))
+        expected = self.input_names(attributes)
+        for name, value in named.items():
+            if (value is None) == (name in expected):
+                verb = "needs" if value is None else "with these arguments does not take"
+                raise OperandError(f"{verb} the input {name}")
+        if self.weights is None or (data := inputs[0]) is None:
+            return
+        for name, shape in self.weight_shapes(data.shape, attributes).items():
+            if (value := named[name]) is not None and value.shape != shape:
+                raise OperandError(
+                    f"data of shape {data.shape} needs a {name} of shape {shape}, "
+                    f"but it has shape {value.shape}"
+                )
+
+
+OPERATORS: dict[str, Operator] = {}
+FRONTENDS: dict[str, Callable[..., Any]] = {}
+
+
+def operator(name: str, *aliases: str, **options: Any) -> Callable[[Function], Function]:
+    """Register an operator. `options` are fields of `Operator`."""
+
+    def register(function: Function) -> Function:
+        entry = Operator(function, name, aliases, **options)
+        OPERATORS.update(dict.fromkeys((name, *aliases), entry))
+        return function
+
+    return register
+
+
+# `call(operator name, *args, **kwargs)` is `nd`'s or `sym`'s way to run an operator.
+Call: TypeAlias = Callable[..., Any]
+
+
+def frontend(*paths: str) -> Callable[[Function], Function]:
+    """Register a function of `nd` and `sym` that only chooses and calls operators.
+
+    It gets a `Call` before the user's arguments. A path may be dotted: "random.uniform".
+    """
+
+    def register(function: Function) -> Function:
+        FRONTENDS.update(dict.fromkeys(paths, function))
+        return function
+
+    return register
