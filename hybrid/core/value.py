@@ -51,6 +51,7 @@ class Origin:
     """A step on the autograd tape: where values came from, and how gradients go back."""
 
     __slots__ = ("inputs", "serial")
+    is_leaf = False  # Whether it is an array with a gradient attached.
 
     def __init__(self, inputs: Sequence[Value] = ()) -> None:
         self.inputs: Sequence[Value] | None = inputs  # None once a backward pass has freed it.

@@ -1,0 +1,98 @@
+"""The mutable cell behind an NDArray, and the windows that views have on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hybrid.core.context import computing_on
+from hybrid.core.state import Modes, state
+from hybrid.core.value import Origin, Shape, Value, Version
+from hybrid.ops.registry import OPERATORS, Attributes, Operator
+
+
+def run(
+    operator: Operator, inputs: Sequence[Value | None], attributes: Attributes, name: str = ""
+) -> tuple[list[Value], dict[int, Value]]:
+    """Run an operator on values, in sight of the trace if there is one."""
+    outputs, updates = operator.run(inputs, attributes)
+    if state.trace is not None:
+        outputs = state.trace.note(operator, inputs, attributes, name, outputs)
+    return outputs, updates
+
+
+def run_named(operator: str, *inputs: Value, **attributes: Any) -> Value:
+    return run(OPERATORS[operator], inputs, attributes)[0][0]
+
+
+def claim(value: Value) -> Value:
+    """`value` in row-major memory that no other array can write to. Copies only if it must."""
+    if value.node is not None:
+        return value
+    if value.version.owned or not value.read().flags.c_contiguous:
+        with computing_on(value.ctx):
+            copied = Value(value.shape, value.dtype, value.ctx, value.read().copy(order="C"))
+        copied.origin, copied.port = value.origin, value.port
+        value = copied
+    value.version.owned = True
+    return value
+
+
+class Storage:
+    """The current value of an array and of all its views."""
+
+    __slots__ = ("trace", "value")
+
+    def __init__(self, value: Value, trace: Any = None) -> None:
+        self.value = claim(value)
+        self.trace = trace  # The trace that it belongs to, while that lasts.
+
+    def overwrite(self, offset: int, shape: Shape, index: Any, update: Value) -> None:
+        """Write into `index` of a stretch of memory, which outdates every value read before."""
+        old = self.value
+        if update.size:
+            with computing_on(old.ctx):
+                stretch = old.read().reshape(-1)[offset : offset + math.prod(shape)]
+                stretch.reshape(shape)[index] = update.read()
+        self.succeed(Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True)))
+
+    def succeed(self, new: Value) -> None:
+        """Hold `new` at the old value's place on the tape, and outdate the old one."""
+        old = self.value
+        self.value = new.with_origin(old.origin, old.port)
+        old.version.overwritten = True
+
+
+@dataclass
+class Window:
+    """A view: a row-major stretch of a storage, as in MXNet."""
+
+    offset: int
+    value: Value
+    base: Value | None  # The storage's value from which `value` was taken.
+    detached: bool = False
+    leaf: Origin | None = None  # Set by attach_grad() on the view itself.
+
+    def read(self, base: Value) -> Value:
+        if base is not self.base:
+            from_leaf = base.origin is not None and base.origin.is_leaf
+            on_tape = not self.detached and (self.value.origin is not None or not from_leaf)
+            with Modes(recording=on_tape):
+                stretch = run_named("slice", _flat(base), **self._bounds())
+                value = run_named("Reshape", stretch, shape=self.value.shape)
+            self.value = value if self.leaf is None else value.with_origin(self.leaf)
+            self.base = base
+        return self.value
+
+    def merge(self, base: Value, update: Value) -> Value:
+        """`base` with `update` in this window."""
+        if update.size != base.size:
+            update = run_named("_slice_assign", _flat(base), _flat(update), **self._bounds())
+        return run_named("reshape_like", update, base)
+
+    def _bounds(self) -> Attributes:
+        return {"begin": (self.offset,), "end": (self.offset + self.value.size,)}
+
+
+def _flat(value: Value) -> Value:
+    return run_named("Reshape", value, shape=(-1,))

@@ -1,0 +1,33 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+# Without this, a fall back to eager would pass every test of the compiler.
+os.environ["HYBRID_STRICT"] = "1"
+# The GPU gate sets this variable. Otherwise gpu(0) is the emulator.
+if os.environ.get("HYBRID_TEST_GPU") != "real":
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tools" / "cuda_emulator"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def ctx(request):
+    import hybrid as mx
+
+    return getattr(mx, request.param)(0)
+
+
+@pytest.fixture(params=[False, True], ids=["eager", "hybridized"])
+def hybridize(request):
+    return request.param
