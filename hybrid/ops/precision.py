@@ -1,0 +1,28 @@
+"""Working a formula out in a wider type than its operands have."""
+
+from collections.abc import Callable
+
+from hybrid.core import primitives as p
+from hybrid.core.dtypes import math_dtype
+from hybrid.core.value import Value
+from hybrid.ops.checks import check_float
+
+
+def widen(x: Value) -> Value:
+    return p.cast(x, math_dtype(x.dtype))
+
+
+def widen_floats(*inputs: Value) -> list[Value]:
+    """The inputs of an operator that takes one float type only, ready for its formula."""
+    check_float(p.common_dtype(inputs))
+    return [widen(x) for x in inputs]
+
+
+def in_floats(formula: Callable[..., Value]) -> Callable[..., Value]:
+    """`formula` for operands of any one type: they are cast to a float that suits, and back."""
+
+    def widened(*inputs: Value) -> Value:
+        dtype = p.common_dtype(inputs)
+        return p.cast(formula(*map(widen, inputs)), dtype)
+
+    return widened

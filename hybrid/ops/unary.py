@@ -1,0 +1,179 @@
+"""Functions of one array, element by element."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hybrid.core import primitives as p
+from hybrid.core.dtypes import DType, is_float
+from hybrid.core.value import Value
+from hybrid.ops.checks import check_numeric
+from hybrid.ops.precision import in_floats
+from hybrid.ops.registry import Call, frontend, operator
+
+Formula = Callable[[Value], Value]
+
+
+def softsign(x: Value) -> Value:
+    return x / (1 + p.absolute(x))
+
+
+def _round(x: Value) -> Value:
+    """Ties go away from zero. Adding a half first would round 0.49999997 up."""
+    whole = p.trunc(x)
+    return p.where(p.absolute(x - whole) >= 0.5, whole + p.sign(x), whole)
+
+
+def _rint(x: Value) -> Value:
+    """Ties go down, as in MXNet and unlike C."""
+    below = p.floor(x)
+    return p.where(x - below <= 0.5, below, p.ceil(x))
+
+
+def _unless_integer(rounding: Formula) -> Formula:
+    return lambda x: in_floats(rounding)(x) if is_float(x.dtype) else x
+
+
+_EXACT: dict[str, Formula] = {
+    "abs": p.absolute,
+    "negative": p.neg,
+    "relu": p.relu,
+    "sign": p.sign,
+    "square": lambda x: x * x,
+    "ceil": _unless_integer(p.ceil),
+    "fix": _unless_integer(p.trunc),
+    "floor": _unless_integer(p.floor),
+    "rint": _unless_integer(_rint),
+    "round": _unless_integer(_round),
+    "trunc": _unless_integer(p.trunc),
+}
+_REAL: dict[str, Formula] = {
+    "arccos": p.acos,
+    "arccosh": p.acosh,
+    "arcsin": p.asin,
+    "arcsinh": p.asinh,
+    "arctan": p.atan,
+    "arctanh": p.atanh,
+    "cbrt": p.cbrt,
+    "cos": p.cos,
+    "cosh": p.cosh,
+    "degrees": lambda x: x * (180 / math.pi),
+    "erf": p.erf,
+    "exp": p.exp,
+    "expm1": p.expm1,
+    "log": p.log,
+    "log10": p.log10,
+    "log1p": p.log1p,
+    "log2": p.log2,
+    "radians": lambda x: x * (math.pi / 180),
+    "rcbrt": lambda x: 1 / p.cbrt(x),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / p.sqrt(x),
+    "sigmoid": p.sigmoid,
+    "sin": p.sin,
+    "sinh": p.sinh,
+    "softsign": softsign,
+    "sqrt": p.sqrt,
+    "tan": p.tan,
+    "tanh": p.tanh,
+}
+_WITHOUT_METHOD = ("erf", "negative", "softsign")
+
+
+def _register(name: str, formula: Formula) -> None:
+    def function(data: Value) -> Value:
+        check_numeric(data.dtype)
+        return formula(data)
+
+    function.__doc__ = f"`{name}` of each element."
+    operator(name, methods=() if name in _WITHOUT_METHOD else (name,))(function)
+
+
+for _name, _formula in _EXACT.items():
+    _register(_name, _formula)
+for _name, _formula in _REAL.items():
+    _register(_name, in_floats(_formula))
+
+
+@operator("logical_not")
+def logical_not(data: Value) -> Value:
+    """1 where `data` is zero, else 0."""
+    return p.cast(p.equal(data, 0), data.dtype)
+
+
+@operator("_copy", "identity")
+def identity(data: Value) -> Value:
+    """A copy of `data`."""
+    return p.copy(data)
+
+
+@operator("BlockGrad", "stop_gradient")
+def block_grad(data: Value) -> Value:
+    """`data`, with a gradient of zero."""
+    return p.stop_gradient(data)
+
+
+@operator("Cast", "cast")
+def cast(data: Value, dtype: DType) -> Value:
+    """`data` as `dtype`. Floats are truncated to integers."""
+    return p.cast(data, dtype)
+
+
+@operator("clip", methods=["clip"])
+def clip(data: Value, a_min: float, a_max: float) -> Value:
+    """`data`, held within [a_min, a_max]."""
+    check_numeric(data.dtype)
+    if not is_float(data.dtype):  # A bound that the type cannot hold would wrap around.
+        limits = np.iinfo(data.dtype)
+        a_min, a_max = (min(max(bound, limits.min), limits.max) for bound in (a_min, a_max))
+    return p.minimum(p.maximum(data, a_min), a_max)
+
+
+@operator("hard_sigmoid")
+def hard_sigmoid(data: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    """alpha * data + beta, held within [0, 1]."""
+
+    def formula(x: Value) -> Value:
+        line = x * alpha + beta
+        return p.where(line >= 1, 1, p.relu(line))
+
+    return in_floats(formula)(data)
+
+
+@operator("smooth_l1")
+def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
+    """A parabola within 1 / scalar² of zero, and the absolute value, joined smoothly, beyond."""
+    curvature = scalar * scalar
+    knee = 1 / curvature if curvature else math.inf
+
+    def formula(x: Value) -> Value:
+        size = p.absolute(x)
+        return p.where(size > knee, size - knee / 2, x * x * (curvature / 2))
+
+    return in_floats(formula)(data)
+
+
+@operator("_contrib_div_sqrt_dim")
+def div_sqrt_dim(data: Value) -> Value:
+    """`data` over the square root of the size of its last axis."""
+    return in_floats(lambda x: x / math.sqrt(data.shape[-1]))(data)
+
+
+@frontend("contrib.isnan")
+def isnan(call: Call, data: Any) -> Any:
+    """1 where `data` is NaN, else 0."""
+    return call("_not_equal", data, data)
+
+
+@frontend("contrib.isfinite")
+def isfinite(call: Call, data: Any) -> Any:
+    """1 where `data` is neither infinite nor NaN, else 0."""
+    return call("logical_not", call("elemwise_sub", data, data))
+
+
+@frontend("contrib.isinf")
+def isinf(call: Call, data: Any) -> Any:
+    """1 where `data` is infinite, else 0."""
+    return call("_equal", isnan(call, data), isfinite(call, data))  # Neither: both cannot hold.
