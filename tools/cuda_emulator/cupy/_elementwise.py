@@ -1,0 +1,85 @@
+"""The table of elementwise functions."""
+
+import numpy as _np
+
+from . import _ufunc
+
+add = _ufunc.ufunc(_np.add)
+subtract = _ufunc.ufunc(_np.subtract)
+multiply = _ufunc.ufunc(_np.multiply)
+divide = _ufunc.ufunc(_np.divide)
+floor_divide = _ufunc.ufunc(_np.floor_divide, _ufunc.floored_quotient)
+remainder = _ufunc.ufunc(_np.remainder, _ufunc.floored_remainder)
+fmod = _ufunc.ufunc(_np.fmod)
+power = _ufunc.ufunc(_np.power, _ufunc.total_power)
+negative = _ufunc.ufunc(_np.negative)
+positive = _ufunc.ufunc(_np.positive)
+absolute = _ufunc.ufunc(_np.absolute)
+fabs = _ufunc.ufunc(_np.fabs)
+sign = _ufunc.ufunc(_np.sign)
+copysign = _ufunc.ufunc(_np.copysign)
+square = _ufunc.ufunc(_np.square)
+sqrt = _ufunc.ufunc(_np.sqrt)
+cbrt = _ufunc.ufunc(_np.cbrt)
+hypot = _ufunc.ufunc(_np.hypot)
+maximum = _ufunc.ufunc(_np.maximum)
+minimum = _ufunc.ufunc(_np.minimum)
+fmax = _ufunc.ufunc(_np.fmax)
+fmin = _ufunc.ufunc(_np.fmin)
+
+exp = _ufunc.ufunc(_np.exp)
+exp2 = _ufunc.ufunc(_np.exp2)
+expm1 = _ufunc.ufunc(_np.expm1)
+log = _ufunc.ufunc(_np.log)
+log2 = _ufunc.ufunc(_np.log2)
+log10 = _ufunc.ufunc(_np.log10)
+log1p = _ufunc.ufunc(_np.log1p)
+logaddexp = _ufunc.ufunc(_np.logaddexp)
+
+sin = _ufunc.ufunc(_np.sin)
+cos = _ufunc.ufunc(_np.cos)
+tan = _ufunc.ufunc(_np.tan)
+arcsin = _ufunc.ufunc(_np.arcsin)
+arccos = _ufunc.ufunc(_np.arccos)
+arctan = _ufunc.ufunc(_np.arctan)
+arctan2 = _ufunc.ufunc(_np.arctan2)
+sinh = _ufunc.ufunc(_np.sinh)
+cosh = _ufunc.ufunc(_np.cosh)
+tanh = _ufunc.ufunc(_np.tanh)
+arcsinh = _ufunc.ufunc(_np.arcsinh)
+arccosh = _ufunc.ufunc(_np.arccosh)
+arctanh = _ufunc.ufunc(_np.arctanh)
+degrees = _ufunc.ufunc(_np.degrees)
+radians = _ufunc.ufunc(_np.radians)
+
+floor = _ufunc.ufunc(_np.floor)
+ceil = _ufunc.ufunc(_np.ceil)
+rint = _ufunc.ufunc(_np.rint)
+trunc = _ufunc.ufunc(_np.trunc)
+isnan = _ufunc.ufunc(_np.isnan)
+isinf = _ufunc.ufunc(_np.isinf)
+isfinite = _ufunc.ufunc(_np.isfinite)
+signbit = _ufunc.ufunc(_np.signbit)
+
+equal = _ufunc.ufunc(_np.equal)
+not_equal = _ufunc.ufunc(_np.not_equal)
+less = _ufunc.ufunc(_np.less)
+less_equal = _ufunc.ufunc(_np.less_equal)
+greater = _ufunc.ufunc(_np.greater)
+greater_equal = _ufunc.ufunc(_np.greater_equal)
+logical_and = _ufunc.ufunc(_np.logical_and)
+logical_or = _ufunc.ufunc(_np.logical_or)
+logical_xor = _ufunc.ufunc(_np.logical_xor)
+logical_not = _ufunc.ufunc(_np.logical_not)
+
+bitwise_and = _ufunc.ufunc(_np.bitwise_and)
+bitwise_or = _ufunc.ufunc(_np.bitwise_or)
+bitwise_xor = _ufunc.ufunc(_np.bitwise_xor)
+invert = _ufunc.ufunc(_np.invert)
+left_shift = _ufunc.ufunc(_np.left_shift)
+right_shift = _ufunc.ufunc(_np.right_shift)
+
+abs = absolute
+bitwise_not = invert
+mod = remainder
+true_divide = divide
