@@ -6,3 +6,9 @@ from typing import Any
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
+
+
+class Plan: ...
+
+
+class Shared: ...

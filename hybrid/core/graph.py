@@ -167,7 +167,11 @@ class Recorder:
                     inputs = [real[source] for source in node.inputs]
                     real[node] = apply(node.primitive, *inputs, ctx=values[0].ctx)
                 for value in values:
-                    value.data, value.version, value.node = real[node].data, real[node].version, None
+                    value.data, value.version, value.node = (
+                        real[node].data,
+                        real[node].version,
+                        None,
+                    )
         self.values.clear()
 
 

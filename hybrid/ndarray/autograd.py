@@ -70,7 +70,9 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
+def mark_variables(
+    variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write"
+) -> None:
     """Attach gradients to `variables`, to be left in the arrays `gradients`."""
     arrays = _listed(variables)
     requests = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
@@ -82,7 +84,9 @@ def _seeds(heads: Any, head_grads: Any) -> tuple[list[Value], list[Value]]:
     values = [head._read() for head in _listed(heads)]
     given = [None] * len(values) if head_grads is None else _listed(head_grads)
     if len(given) != len(values):
-        raise OperandError(f"{len(given)} head gradients for {len(values)} heads (at {user_line()})")
+        raise OperandError(
+            f"{len(given)} head gradients for {len(values)} heads (at {user_line()})"
+        )
     if all(value.origin is None for value in values):
         raise MXNetError(
             "cannot differentiate this array. Compute it inside autograd.record(), from arrays "

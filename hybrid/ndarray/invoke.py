@@ -54,7 +54,9 @@ def _resolve_pending(operator: Operator, given: Sequence[Any], attributes: Attri
             raise operator.error(reason, known) from None
     for i, array in enumerate(arrays):
         if isinstance(array, Pending):
-            shape = None if operator.signature.variadic else shapes.get(operator.signature.inputs[i])
+            shape = (
+                None if operator.signature.variadic else shapes.get(operator.signature.inputs[i])
+            )
             if known and len(arrays) == 2 and operator.name.startswith(("elemwise_", "broadcast_")):
                 shape = array.completed_by(known[0].shape)
             arrays[i] = array.resolve(shape)
@@ -83,7 +85,11 @@ def call_operator(
 
 def invoke(operator_name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`nd.X(*args, **kwargs)`: one array, or a list if the operator has several outputs."""
-    operator, out, name = OPERATORS[operator_name], kwargs.pop("out", None), kwargs.pop("name", None)
+    operator, out, name = (
+        OPERATORS[operator_name],
+        kwargs.pop("out", None),
+        kwargs.pop("name", None),
+    )
     arrays, attributes = operator.bind(args, kwargs)
     name = "" if state.trace is None else state.trace.name(name, operator_name)
     results = call_operator(operator, arrays, attributes, name)

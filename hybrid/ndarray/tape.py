@@ -46,7 +46,9 @@ def attach(array: NDArray, grad_req: str, grad: NDArray | None = None) -> None:
     if state.trace is not None:
         state.trace.interrupt("attaches a gradient to an array")
     value = array._read()
-    leaf = array._variable = None if grad_req == "null" else Variable(value, grad_req == "add", grad)
+    leaf = array._variable = (
+        None if grad_req == "null" else Variable(value, grad_req == "add", grad)
+    )
     if array._window is None:
         array._storage.value = value.with_origin(leaf)
     else:

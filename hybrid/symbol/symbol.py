@@ -192,7 +192,9 @@ def compose(
     if not operator.signature.variadic:
         named = dict(zip(operator.signature.inputs, given, strict=True))
         used = operator.input_names(attributes)
-        if extra := [key for key, symbol in named.items() if symbol is not None and key not in used]:
+        if extra := [
+            key for key, symbol in named.items() if symbol is not None and key not in used
+        ]:
             raise operator.error(f"with these arguments does not take the input {extra[0]}")
         given = [
             _implicit(operator, name, key, notes) if named[key] is None else named[key]

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Trace:
         self.ctx, self.recorder = ctx, Recorder()
         self.sources: list[Source] = []
         self.broken = False
+        self.broke_on_shared_memory = False  # A fault of this one call, not of the code.
+        self.watched: list[Any] = []  # The blocks and parameters that it went through.
         self.needs_distinct_inputs = False  # Its result would differ if two shared memory.
         self.size_reads: list[tuple[int, str]] = []  # (operators before it, line)
         self.operators: list[OpNode] = []
@@ -122,7 +124,7 @@ class Trace:
             if array.context is not self.ctx:
                 self.interrupt(f"uses an array on {array.context}, away from its inputs")
             elif any(other.written for other in self._by_memory.get(array._storage, ())):
-                self.interrupt("reads memory that it has written through another array")
+                self._interrupt_for_sharing()
             if self.broken:
                 return array
             self._captures[id(array)] = self._add_source("capture", array)
@@ -146,7 +148,7 @@ class Trace:
         if source is None or self.broken:
             return
         if len(self._by_memory[source.array._storage]) > 1:
-            self.interrupt("writes to an array that shares memory with another of its inputs")
+            self._interrupt_for_sharing()
             return
         source.written, source.written_on_tape = True, source.written_on_tape or on_tape
         self.needs_distinct_inputs = True
@@ -202,6 +204,10 @@ class Trace:
         for reference in self._arrays:
             if (array := reference()) is not None:
                 self._make_real(array)
+
+    def _interrupt_for_sharing(self) -> None:
+        self.broke_on_shared_memory = True
+        self.interrupt("writes to an array that shares memory with another of its inputs")
 
     def _make_real(self, array: NDArray) -> None:
         array.__class__ = NDArray

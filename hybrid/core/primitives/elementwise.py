@@ -71,7 +71,9 @@ class Formula(Elementwise):
     def __call__(self, *operands: Value | float) -> Value:
         """Apply it. Python numbers take the type of the other operands."""
         like = next(x for x in reversed(operands) if isinstance(x, Value))
-        values = [x if isinstance(x, Value) else constant(x, like.dtype, like.ctx) for x in operands]
+        values = [
+            x if isinstance(x, Value) else constant(x, like.dtype, like.ctx) for x in operands
+        ]
         return apply(self, *values)
 
     def infer(self, *inputs: Shaped) -> Spec:
@@ -121,7 +123,9 @@ def cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else apply(Cast(dtype), x)
 
 
-def _library(name: str, slope: Rule | None = None, numpy: str | Callable[..., Array] = "") -> Formula:
+def _library(
+    name: str, slope: Rule | None = None, numpy: str | Callable[..., Array] = ""
+) -> Formula:
     """A function of one float from the C library. Without a slope it is a cheap step function."""
     return Formula(name, name + "{f}({0})", numpy or name, [slope], cheap=slope is None)
 

@@ -1,0 +1,86 @@
+"""Saving and loading a block's parameters. These are methods of Block."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from hybrid.core.context import Context
+from hybrid.core.errors import FormatError
+from hybrid.formats import params as params_file
+from hybrid.ndarray import NDArray
+from hybrid.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from hybrid.nn.block import Block
+
+
+def save_parameters(
+    self: Block, filename: str | os.PathLike[str], deduplicate: bool = False
+) -> None:
+    """Save parameters under their attribute paths. `deduplicate` saves a shared one once."""
+    named = self._collect_params_with_prefix()
+    if deduplicate:
+        named = {name: parameter for parameter, name in {p: n for n, p in named.items()}.items()}
+    params_file.save(filename, {name: parameter._reduce() for name, parameter in named.items()})
+
+
+def save_params(self: Block, filename: str | os.PathLike[str]) -> None:
+    """Save parameters under their own names less this block's prefix, as early Gluon did."""
+    self.collect_params().save(filename, strip_prefix=self.prefix)
+
+
+def load_parameters(
+    self: Block,
+    filename: str | os.PathLike[str],
+    ctx: Context | list[Context] | None = None,
+    allow_missing: bool = False,
+    ignore_extra: bool = False,
+    cast_dtype: bool = False,
+    dtype_source: str = "current",
+) -> None:
+    """Load what `save_parameters`, `save_params` or `export` wrote. A failure changes nothing."""
+    stored = params_file.load(filename)
+    if not isinstance(stored, dict):
+        if stored:
+            raise FormatError(f"{filename} holds a list of arrays, which have no names")
+        stored = {}
+    stored = {_without_role(name): array for name, array in stored.items()}
+    by_name = dict(self.collect_params().items())
+    namings = [
+        self._collect_params_with_prefix(),
+        by_name,
+        {name.removeprefix(self.prefix): parameter for name, parameter in by_name.items()},
+    ]
+    named = max(namings, key=lambda naming: len(naming.keys() & stored.keys()))
+    found: dict[Parameter, tuple[str, NDArray]] = {
+        named[name]: (name, array) for name, array in stored.items() if name in named
+    }
+    if not allow_missing and (missing := [n for n, p in named.items() if p not in found]):
+        raise FormatError(
+            f"{filename} lacks {_brief(missing)}; it holds {_brief(stored)}. "
+            "Pass allow_missing=True to load the rest"
+        )
+    if not ignore_extra and (extra := [name for name in stored if name not in named]):
+        raise FormatError(
+            f"{filename} holds {_brief(extra)}, which this block lacks. "
+            "Pass ignore_extra=True to load the rest"
+        )
+    for parameter, (name, array) in found.items():
+        try:
+            parameter._check_loadable(array, cast_dtype)
+        except (ValueError, AssertionError) as reason:
+            raise FormatError(f"cannot load '{name}' from {filename}: {reason}") from None
+    for parameter, (_, array) in found.items():
+        parameter._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source)
+
+
+def _without_role(name: str) -> str:
+    return name[4:] if name.startswith(("arg:", "aux:")) else name
+
+
+def _brief(names: Iterable[str]) -> str:
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - 5} more" if len(quoted) > 5 else ""
+    return (", ".join(quoted[:5]) or "nothing") + more

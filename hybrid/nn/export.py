@@ -1,0 +1,145 @@
+"""Writing a block as MXNet's symbol JSON and parameter file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hybrid.core.context import current_context
+from hybrid.core.errors import MXNetError, OperandError
+from hybrid.core.graph import input_like
+from hybrid.core.state import Modes
+from hybrid.core.value import Shape, Spec, Value
+from hybrid.formats import params as params_file
+from hybrid.formats import symbol_json
+from hybrid.ndarray import NDArray
+from hybrid.nn.arguments import fill, hollow
+from hybrid.symbol import Symbol
+from hybrid.symbol.names import Names
+from hybrid.symbol.trace import Trace
+
+if TYPE_CHECKING:
+    from hybrid.nn.hybrid_block import HybridBlock
+
+
+@dataclass
+class _Traced:
+    trace: Trace
+    symbol: Symbol
+
+    def steps(self) -> list[tuple[Any, ...]]:
+        """The graph in a form that can be compared."""
+        numbers = {node: i for i, node in enumerate(self.symbol.graph)}
+        constants = {s.variable: s.array.shape for s in self.trace.sources if s.role == "constant"}
+        return [
+            (
+                n.operator,
+                repr(n.attributes),
+                constants.get(n),
+                [(numbers[x], i) for x, i in n.inputs],
+            )
+            for n in numbers
+        ]
+
+
+def _trace(block: HybridBlock, nest: Any, inputs: Sequence[Value]) -> _Traced:
+    """Trace a prediction on arrays that have shapes and no data."""
+
+    def refuse(reason: str, line: str) -> None:
+        raise MXNetError(f"{type(block).__name__} has no fixed graph: the code at {line} {reason}")
+
+    arrays = [NDArray._wrap(Value(x.shape, x.dtype, x.ctx, node=input_like(x))) for x in inputs]
+    trace = Trace(inputs[0].ctx if inputs else current_context(), refuse)
+    with Modes(recording=False, training=False), trace.active(), Names():
+        _, outputs = hollow(block._run(*fill(nest, list(map(trace.argument, arrays)))))
+        return _Traced(trace, Symbol([trace.entry(array._read()) for array in outputs]))
+
+
+def trace_shapes(block: HybridBlock, args: Sequence[Any]) -> None:
+    nest, arrays = hollow((args, {}))
+    _trace(block, nest, [array._spec for array in arrays])
+
+
+def _resized(value: Value, shape: Shape) -> Value:
+    return Value(*Spec(tuple(shape), value.dtype), value.ctx)
+
+
+def _check_any_batch_fits(
+    block: HybridBlock, nest: Any, inputs: list[Value], traced: _Traced
+) -> None:
+    reads = traced.trace.size_reads
+    if not reads or not inputs:
+        return
+    batch = inputs[0].shape[0]
+    larger = [_resized(x, (batch + 1, *x.shape[1:])) if x.shape[0] == batch else x for x in inputs]
+    try:
+        ours, theirs = traced.steps(), _trace(block, nest, larger).steps()
+    except OperandError:
+        ours, theirs = traced.steps(), []
+    if ours == theirs:
+        return
+    nodes = list(traced.symbol.graph)
+    differing = {node for node, a, b in zip(nodes, ours, theirs, strict=False) if a != b}
+    operators = traced.trace.operators
+    first = next((i for i, node in enumerate(operators) if node in differing), len(operators))
+    line = next((line for count, line in reversed(reads) if count <= first), reads[0][1])
+    raise MXNetError(
+        f"the graph of {type(block).__name__} depends on the batch size, which is read at {line}. "
+        f"Export it for one size with input_shapes={[x.shape for x in inputs]}"
+    )
+
+
+def export_block(
+    block: HybridBlock, path: str, epoch: int, input_shapes: Sequence[Shape] | None
+) -> tuple[str, str]:
+    if block._plans is None or block._plans.example is None:
+        raise MXNetError("call hybridize() and run the block once before export()")
+    nest, inputs = block._plans.example
+    if input_shapes is not None:
+        if len(input_shapes) != len(inputs):
+            raise ValueError(f"got {len(input_shapes)} input_shapes for {len(inputs)} inputs")
+        inputs = [_resized(x, shape) for x, shape in zip(inputs, input_shapes, strict=True)]
+    traced = _trace(block, nest, inputs)
+    if input_shapes is None:
+        _check_any_batch_fits(block, nest, inputs, traced)
+    if any(not node.name for node in traced.symbol.graph):
+        raise MXNetError("symbol JSON has no operator for autograd.grad() inside hybrid_forward")
+    if any(source.written and source.role != "constant" for source in traced.trace.sources):
+        raise MXNetError("symbol JSON cannot hold a write to an input or a parameter")
+    arrays = _name_variables(block, traced.trace, fixed=input_shapes is not None)
+    return write_model(traced.symbol, arrays, path, epoch)
+
+
+def _name_variables(block: HybridBlock, trace: Trace, fixed: bool) -> dict[str, NDArray]:
+    """Give the variables MXNet's names, and return the arrays that go with them."""
+    parameters = {
+        id(array): parameter
+        for parameter in block.collect_params().values()
+        if not parameter._is_deferred
+        for array in parameter.list_data()
+    }
+    arguments = [source for source in trace.sources if source.role == "argument"]
+    for i, source in enumerate(arguments):
+        source.variable.name = "data" if len(arguments) == 1 else f"data{i}"
+        if fixed:
+            source.variable.notes = {"__shape__": str(source.array.shape)}
+    arrays = {}
+    for i, source in enumerate(trace.sources[len(arguments) :]):
+        variable, parameter = source.variable, parameters.get(id(source.array))
+        variable.name = parameter.name if parameter else f"{block.prefix}constant{i}"
+        variable.notes = parameter.var().list_attr() if parameter else {}
+        variable.notes["__shape__"] = str(source.array.shape)
+        arrays[variable.name] = source.array
+    return arrays
+
+
+def write_model(
+    symbol: Symbol, arrays: dict[str, NDArray], path: str, epoch: int
+) -> tuple[str, str]:
+    states, used = set(symbol.list_auxiliary_states()), set(symbol.list_inputs())
+    stored = {f"{'aux' if n in states else 'arg'}:{n}": a for n, a in arrays.items() if n in used}
+    names = f"{path}-symbol.json", f"{path}-{epoch:04d}.params"
+    params_file.save(names[1], stored)
+    symbol_json.save(symbol, names[0])
+    return names

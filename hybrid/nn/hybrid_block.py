@@ -1,0 +1,153 @@
+"""HybridBlock: a block whose forward pass can be traced and compiled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from hybrid import ndarray, symbol
+from hybrid.compiler import Plan
+from hybrid.core.context import Context, current_context
+from hybrid.core.errors import is_library_file
+from hybrid.core.state import state
+from hybrid.core.value import Shape
+from hybrid.ndarray import NDArray
+from hybrid.ndarray.invoke import Pending
+from hybrid.nn import blame
+from hybrid.nn.arguments import leaves_of
+from hybrid.nn.block import Block, scopes
+from hybrid.nn.export import export_block, trace_shapes
+from hybrid.nn.parameter import Parameter
+from hybrid.nn.parameter_dict import ParameterDict
+from hybrid.nn.plans import PlanCache
+from hybrid.symbol.symbol import is_shapeless
+
+# MXNet's switches for its own executor. Every plan here is static, and is one native call.
+_ALWAYS_ON = (
+    "static_alloc",
+    "static_shape",
+    "inline_limit",
+    "forward_bulk_size",
+    "backward_bulk_size",
+)
+
+
+class HybridBlock(Block):
+    """Define `hybrid_forward(self, F, x, *args, **parameters)`, then call `hybridize()`.
+
+    `F` is `nd` when eager and `sym` in a trace. Parameters held as attributes arrive by keyword.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        super().__init__(prefix, params)
+        self._plans: PlanCache | None = None
+
+    @property
+    def _active(self) -> bool:
+        return self._plans is not None
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        if not isinstance(block, HybridBlock):
+            raise ValueError(
+                f"the children of a HybridBlock must be HybridBlocks, and {type(block).__name__} "
+                "is not. For a Sequential, use HybridSequential"
+            )
+        super().register_child(block, name)
+
+    def hybridize(self, active: bool = True, strict: bool = False, **options: Any) -> None:
+        """Compile this block for each kind of call, or with `active=False` stop doing so.
+
+        Code that cannot be compiled runs eagerly after one warning. With `strict` it raises.
+        """
+        if unknown := [name for name in options if name not in _ALWAYS_ON]:
+            raise TypeError(f"hybridize() has no option {unknown[0]!r}")
+        self._plans = PlanCache(strict) if active else None
+        # Subclasses that override this need not know of `strict` until it is asked for.
+        super().hybridize(active, **options, **({"strict": True} if strict else {}))
+
+    def _clear_cached_op(self) -> None:
+        self._revise()
+
+    def plan(self, *args: Any, **kwargs: Any) -> Plan:
+        """The compiled forward pass for these arguments in the current mode. Print it to read it."""
+        return (self._plans or PlanCache(strict=True)).plan(self, args, kwargs)
+
+    def infer_shape(self, *args: Any) -> None:
+        """Work out the parameters' unknown shapes from example inputs, computing nothing."""
+        trace_shapes(self, args)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        epoch: int = 0,
+        remove_amp_cast: bool = True,
+        input_shapes: Sequence[Shape] | None = None,
+    ) -> tuple[str, str]:
+        """Write `path-symbol.json` and `path-0000.params`, for prediction, and return their names.
+
+        The graph fits any batch size, unless `input_shapes` fixes the shape of each input. No
+        graph has automatic casts, so `remove_amp_cast` finds none either way.
+        """
+        return export_block(self, os.fspath(path), epoch, input_shapes)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._plans is not None and state.trace is None and not _any_shapeless(args):
+            return self._plans.call(self, args, kwargs)
+        return self._run(args, kwargs)
+
+    def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward()")
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Run `hybrid_forward` itself: on symbols, in a trace, or eagerly."""
+        if _any_shapeless(args):
+            variables = {name: parameter.var() for name, parameter in self._reg_params.items()}
+            with self.name_scope():
+                return self.hybrid_forward(symbol, *args, **kwargs, **variables)
+        arrays = (leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, NDArray))
+        ctx = next((array.context for array in arrays), None) or current_context()
+        overrides_inference = type(self).infer_shape is not HybridBlock.infer_shape
+        if overrides_inference and any(p._is_deferred for p in self._reg_params.values()):
+            self.infer_shape(*args)
+        parameters = {
+            name: _array_of(parameter, ctx) for name, parameter in self._reg_params.items()
+        }
+        with ctx:
+            if state.trace is None:
+                return self.hybrid_forward(ndarray, *args, **kwargs, **parameters)
+            return self._run_traced(args, kwargs | parameters)
+
+    def _run_traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        state.trace.watched.append(self)
+        is_users = not is_library_file(blame.code_of(self).co_filename)
+        if is_users and scopes.tracing:
+            blame.check_global_random(scopes.tracing[-1])
+        scopes.tracing.append(self)
+        try:
+            with self.name_scope():
+                output = self.hybrid_forward(symbol, *args, **kwargs)
+            if is_users or len(scopes.tracing) == 1:
+                blame.check_global_random(self)
+            return output
+        finally:
+            scopes.tracing.pop()
+
+
+def _any_shapeless(args: Sequence[Any]) -> bool:
+    return not (args and type(args[0]) is NDArray) and any(map(is_shapeless, leaves_of(args)))
+
+
+def _array_of(parameter: Parameter, ctx: Context) -> NDArray | Pending:
+    if parameter._is_deferred:
+        if not parameter.shape or not all(parameter.shape):
+            return Pending(parameter.name, parameter.shape, partial(_create, parameter, ctx))
+        parameter._finish_deferred_init()
+    return parameter.data(ctx)._live()
+
+
+def _create(parameter: Parameter, ctx: Context, shape: Shape) -> NDArray:
+    parameter.shape = shape
+    parameter._finish_deferred_init()
+    return parameter.data(ctx)._live()
