@@ -167,7 +167,7 @@ def _chooser(
     def choose(call: Call, lhs: Any, rhs: Any, **options: Any) -> Any:
         if _is_number(lhs) and _is_number(rhs):
             if options:
-                raise refusal(name, f"two numbers give a number, which takes no {[*options][0]}")
+                raise refusal(name, f"two numbers give a number, which takes no {list(options)}")
             result = plain(lhs, rhs)
             return int(result) if isinstance(result, bool | np.bool_) else result
         if _is_number(rhs):

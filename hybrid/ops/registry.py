@@ -47,6 +47,8 @@ class Operator:
     methods: Sequence[str] = ()  # Of NDArray and Symbol.
     # (shape of the first input, **attributes) -> the shapes of its weights, by input name
     weights: Callable[..., Mapping[str, Shape]] | None = None
+    # Weights that may have other shapes than that rule gives. The operator checks them itself.
+    flexible: Sequence[str] = ()
     # (**attributes) -> the optional inputs that are in use. A symbol makes variables for them.
     uses: Callable[..., Sequence[str]] | None = None
     # (**attributes) -> the number of outputs, or their names
@@ -160,7 +162,8 @@ class Operator:
         if self.weights is None or (data := inputs[0]) is None:
             return
         for name, shape in self.weight_shapes(data.shape, attributes).items():
-            if (value := named[name]) is not None and value.shape != shape:
+            value = named[name]
+            if value is not None and value.shape != shape and name not in self.flexible:
                 raise OperandError(
                     f"data of shape {data.shape} needs a {name} of shape {shape}, "
                     f"but it has shape {value.shape}"

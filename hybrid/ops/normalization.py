@@ -1,0 +1,192 @@
+"""Normalisation by batch, layer, instance, group or length."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from hybrid.core import primitives as p
+from hybrid.core.dtypes import math_dtype
+from hybrid.core.errors import OperandError
+from hybrid.core.state import Modes, state
+from hybrid.core.value import Shape, Value
+from hybrid.ops.checks import axis_of, check_float, check_positive, check_rank
+from hybrid.ops.creation import ones_like
+from hybrid.ops.precision import widen, widen_floats
+from hybrid.ops.reductions import mean_and_variance
+from hybrid.ops.registry import State, operator
+
+_AFFINE = ("gamma", "beta")
+_RUNNING = ("moving_mean", "moving_var")
+
+
+def _one_per_channel(*names: str) -> Callable[..., dict[str, Shape]]:
+    def weights(data: Shape, axis: int = 1, **_: Any) -> dict[str, Shape]:
+        return dict.fromkeys(names, (data[axis_of(axis, len(data))],))
+
+    return weights
+
+
+def _with_statistics(*names: str) -> Callable[..., Sequence[str]]:
+    return lambda output_mean_var, **_: ["output", *names] if output_mean_var else ["output"]
+
+
+def _spread_along(axis: int, data: Value, *vectors: Value) -> list[Value]:
+    """Parameters that broadcast along `axis` of `data`. Those of float16 data may be float32."""
+    check_float(data.dtype)
+    for vector in vectors:
+        if vector.dtype not in (data.dtype, math_dtype(data.dtype)):
+            raise OperandError(
+                f"dtypes {data.dtype} and {vector.dtype} differ; cast one with astype()"
+            )
+    shape = [n if i == axis else 1 for i, n in enumerate(data.shape)]
+    return [p.reshape(widen(vector), shape) for vector in vectors]
+
+
+def _scale_and_shift(x: Value, gamma: Value, beta: Value, mean: Value, inverse: Value) -> Value:
+    """The form that the compiler folds into a convolution before it."""
+    scale = gamma * inverse
+    return x * scale + (beta - mean * scale)
+
+
+def _batch_norm_gradient(
+    g: Value, x: Value, gamma: Value, beta: Value, mean: Value, inverse: Value
+) -> tuple[Value | None, ...]:
+    """Two passes over the data, where the derived gradient takes three.
+
+    `mean` and `inverse` get nothing, as their share is in the gradient of `x`. They are still on
+    the tape as functions of `x`, so this rule can itself be differentiated.
+    """
+    axes = [axis for axis, size in enumerate(mean.shape) if size == 1]
+    count = math.prod(x.shape[axis] for axis in axes)
+    beta_grad = p.reduce("sum", g, axes)
+    gamma_grad = p.reduce("sum", g * (x - mean), axes) * inverse
+    scale = gamma * inverse
+    slope, offset = scale * inverse * gamma_grad / -count, scale * beta_grad / -count
+    return g * scale + (x - mean) * slope + offset, gamma_grad, beta_grad, None, None
+
+
+def _move_towards(running: State, batch: Value, momentum: float) -> None:
+    old = running.value
+    new = widen(old) * momentum + p.reshape(batch, old.shape) * (1 - momentum)
+    running.updated = p.detach(p.cast(new, old.dtype))
+
+
+@operator(
+    "BatchNorm",
+    "BatchNorm_v1",
+    "CuDNNBatchNorm",
+    weights=_one_per_channel(*_AFFINE, *_RUNNING),
+    outputs=_with_statistics("mean", "var"),
+    hints=["cudnn_off", "min_calib_range", "max_calib_range"],
+    initial={"moving_mean": "zero", "moving_var": "one"},
+)
+def batch_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: State,
+    moving_var: State,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+) -> list[Value]:
+    """Normalises each channel, then scales it by `gamma` and shifts it by `beta`.
+
+    Training uses the batch's mean and variance, and moves the running ones towards them.
+    Prediction and `use_global_stats` use the running ones. `fix_gamma` takes `gamma` to be 1.
+    `output_mean_var` adds the mean and the inverse standard deviation, without gradients.
+    """
+    axis = axis_of(axis, data.ndim)
+    running = p.detach(moving_mean.value), p.detach(moving_var.value)
+    gamma = ones_like(gamma) if fix_gamma else gamma
+    gamma, beta, mean, variance = _spread_along(axis, data, gamma, beta, *running)
+    x = widen(data)
+    if state.training and not use_global_stats and x.size:
+        mean, variance = mean_and_variance(x, tuple(i for i in range(x.ndim) if i != axis))
+        inverse = 1 / p.sqrt(variance + eps)
+        with Modes(recording=False):
+            _move_towards(moving_mean, mean, momentum)
+            _move_towards(moving_var, variance, momentum)
+            y = _scale_and_shift(x, gamma, beta, mean, inverse)
+        y = p.custom_gradient(y, _batch_norm_gradient, x, gamma, beta, mean, inverse)
+    else:
+        inverse = 1 / p.sqrt(variance + eps)
+        y = _scale_and_shift(x, gamma, beta, mean, inverse)
+    statistics = (mean, inverse) if output_mean_var else ()
+    vectors = (p.stop_gradient(p.reshape(value, (value.size,))) for value in statistics)
+    return [p.cast(y, data.dtype), *vectors]
+
+
+def _standardize(
+    data: Value, gamma: Value, beta: Value, axis: int, over: Sequence[int], eps: float
+) -> list[Value]:
+    """The normalised data with parameters along `axis`, its mean, and its standard deviation."""
+    gamma, beta = _spread_along(axis, data, gamma, beta)
+    x = widen(data)
+    mean, variance = mean_and_variance(x, tuple(over))
+    deviation = p.sqrt(variance + eps)
+    y = (x - mean) * (1 / deviation) * gamma + beta
+    return [p.cast(value, data.dtype) for value in (y, mean, deviation)]
+
+
+@operator("LayerNorm", weights=_one_per_channel(*_AFFINE), outputs=_with_statistics("mean", "std"))
+def layer_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    axis: int = -1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> list[Value]:
+    """Normalises along `axis`. `output_mean_var` adds the mean and the standard deviation."""
+    axis = axis_of(axis, data.ndim)
+    y, *statistics = _standardize(data, gamma, beta, axis, [axis], eps)
+    return [y, *map(p.stop_gradient, statistics)] if output_mean_var else [y]
+
+
+@operator("InstanceNorm", weights=_one_per_channel(*_AFFINE))
+def instance_norm(data: Value, gamma: Value, beta: Value, eps: float = 1e-3) -> Value:
+    """Normalises each channel of each sample over its spatial axes."""
+    check_rank(data.shape, 3)
+    return _standardize(data, gamma, beta, 1, range(2, data.ndim), eps)[0]
+
+
+def _one_per_group(data: Shape, num_groups: int, **_: Any) -> dict[str, Shape]:
+    check_rank(data, 2)
+    check_positive(num_groups=num_groups)
+    if data[1] % num_groups:
+        raise OperandError(f"num_groups={num_groups} must divide the {data[1]} channels")
+    return dict.fromkeys(_AFFINE, (num_groups,))
+
+
+@operator("GroupNorm", weights=_one_per_group, outputs=_with_statistics("mean", "std"))
+def group_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> list[Value]:
+    """Normalises each group of channels of each sample. The parameters are one per group."""
+    batch, channels, *extents = data.shape
+    grouped = p.reshape(data, (batch, num_groups, channels // num_groups, *extents))
+    y, *statistics = _standardize(grouped, gamma, beta, 1, range(2, grouped.ndim), eps)
+    wanted = statistics if output_mean_var else []
+    matrices = (p.stop_gradient(p.reshape(value, (batch, num_groups))) for value in wanted)
+    return [p.reshape(y, data.shape), *matrices]
+
+
+@operator("L2Normalization")
+def l2_normalization(
+    data: Value, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
+) -> Value:
+    """Scales to unit length each sample, each position's channels, or each channel's map."""
+    check_rank(data.shape, 3 if mode == "spatial" else 2)
+    axes = {"instance": range(1, data.ndim), "channel": [1], "spatial": range(2, data.ndim)}[mode]
+    (x,) = widen_floats(data)
+    return p.cast(x / p.sqrt(p.reduce("sum", x * x, axes) + eps), data.dtype)
