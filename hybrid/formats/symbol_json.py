@@ -1,0 +1,220 @@
+"""MXNet's symbol JSON: a list of nodes, each after its inputs, with every attribute as text."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from hybrid.core.errors import FormatError, OperandError
+from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.ops.registry import OPERATORS, Attributes, Operator
+from hybrid.symbol import Symbol
+from hybrid.symbol.graph import OpNode
+
+_Entry: TypeAlias = tuple[OpNode, int]
+
+_WRITTEN_VERSION = 10901
+_UNSTAMPED_VERSION = 800
+_ARGMAX_COUNTS_BACKWARDS_FROM = 905  # Until then, axis=-1 meant the flattened array.
+# Old files spell these notes without their underscores, among the operator's own attributes.
+_BARE_NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
+# A graph runs where its inputs are. MXNet too reads this attribute only in eager calls.
+_DEVICE = "ctx"
+_INPUT_COUNT = "num_args"
+
+
+def load(fname: FileName) -> Symbol:
+    """The symbol in a JSON file written here or by MXNet."""
+    with open(fname, "rb") as file:
+        return _parse(file.read(), os.fspath(fname))
+
+
+def load_json(json_str: str) -> Symbol:
+    """The symbol that a JSON text describes."""
+    if not isinstance(json_str, str):
+        raise TypeError(f"load_json takes a string, got {type(json_str).__name__}")
+    return _parse(json_str, "the symbol JSON")
+
+
+def save(symbol: Symbol, fname: FileName) -> None:
+    """Write the graph to a JSON file, which MXNet can read too."""
+    text = to_json(symbol)
+    with atomic_write(fname) as file:
+        file.write(text.encode())
+
+
+def to_json(symbol: Symbol) -> str:
+    """The graph as JSON text, one node a line."""
+    nodes = symbol._nodes()
+    positions = {id(node): i for i, node in enumerate(nodes)}
+    lines = ",\n    ".join(_dumps(_describe(node, positions)) for node in nodes)
+    rest = {
+        "arg_nodes": [i for i, node in enumerate(nodes) if node.operator is None],
+        "heads": [[positions[id(node)], index, 0] for node, index in symbol._entries],
+        "attrs": {"mxnet_version": ["int", _WRITTEN_VERSION]},
+    }
+    fields = "".join(f',\n  "{key}": {_dumps(value)}' for key, value in rest.items())
+    return f'{{\n  "nodes": [\n    {lines}\n  ]{fields}\n}}'
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes.
+
+
+def _describe(node: OpNode, positions: Mapping[int, int]) -> dict[str, Any]:
+    operator = node.operator
+    inputs = [[positions[id(source)], index, 0] for source, index in node.inputs]
+    if operator is None:
+        texts = dict(node.notes)
+    else:
+        # MXNet refuses a key that the operator does not know, unless it has underscores.
+        texts = {key if _is_note(key) else f"__{key}__": text for key, text in node.notes.items()}
+        texts |= _attribute_texts(operator, node.attributes, len(inputs))
+        for entry, name in zip(inputs, operator.input_names(node.attributes), strict=False):
+            entry[2] = int(name in operator.signature.states)  # Marks an input that is updated.
+    described: dict[str, Any] = {"op": operator.name if operator else "null", "name": node.name}
+    if texts:
+        described["attrs"] = dict(sorted(texts.items()))
+    return described | {"inputs": inputs}
+
+
+def _attribute_texts(operator: Operator, attributes: Attributes, inputs: int) -> dict[str, str]:
+    defaults = operator.signature.defaults
+    texts = {
+        name: str(value)
+        for name, value in attributes.items()
+        # MXNet does not take "None" for every attribute that may be left out.
+        if name != _DEVICE and not (value is None and defaults.get(name, ...) is None)
+    }
+    if operator.signature.variadic and "num_outputs" not in texts:
+        texts[_INPUT_COUNT] = str(inputs)
+    return texts
+
+
+def _is_note(key: str) -> bool:
+    return key.startswith("__") and key.endswith("__")
+
+
+def _parse(text: str | bytes, source: str) -> Symbol:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as reason:
+        raise FormatError(f"cannot load {source}: it is not valid JSON ({reason})") from None
+    try:
+        return _read_graph(document)
+    except FormatError as reason:
+        raise FormatError(f"cannot load {source}: {reason}") from None
+
+
+def _field(record: object, key: str, kind: type, default: object = None) -> Any:
+    value = record.get(key, default) if isinstance(record, dict) else None
+    if not isinstance(value, kind):
+        raise FormatError(f"expected a JSON object with a {kind.__name__} under {key!r}")
+    return value
+
+
+def _read_graph(document: object) -> Symbol:
+    records, version = _field(document, "nodes", list), _version(document)
+    nodes: list[OpNode] = []
+    for position, record in enumerate(records):
+        try:
+            nodes.append(_read_node(record, nodes, version))
+        except (FormatError, OperandError) as reason:
+            name = record.get("name") if isinstance(record, dict) else None
+            raise FormatError(f"node {position} ({name!r:.200}): {reason}") from None
+    heads = [_read_entry(entry, nodes) for entry in _field(document, "heads", list)]
+    if not heads:
+        raise FormatError("the graph has no outputs")
+    return Symbol(heads)
+
+
+def _version(document: object) -> int:
+    match _field(document, "attrs", dict, {}).get("mxnet_version"):
+        case ["int", int(version)]:
+            return version
+    return _UNSTAMPED_VERSION
+
+
+def _read_entry(entry: object, nodes: list[OpNode]) -> _Entry:
+    match entry:
+        case [int(position), int(index), *_] if 0 <= position < len(nodes):
+            node = nodes[position]
+            outputs = len(node.operator.output_names(node.attributes)) if node.operator else 1
+            if not 0 <= index < outputs:
+                raise FormatError(f"{node.name!r} has {outputs} outputs, but {index} is asked for")
+            return node, index
+    raise FormatError(f"{entry!r:.200} is not a reference to one of the {len(nodes)} earlier nodes")
+
+
+def _read_texts(record: object, *keys: str) -> dict[str, str]:
+    texts = {name: text for key in keys for name, text in _field(record, key, dict, {}).items()}
+    for name, text in texts.items():
+        if not isinstance(text, str):
+            raise FormatError(f"the attribute {name!r} must be a string, got {text!r:.200}")
+    return {f"__{name}__" if name in _BARE_NOTES else name: text for name, text in texts.items()}
+
+
+def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
+    kind, name = _field(record, "op", str), _field(record, "name", str)
+    inputs = [_read_entry(entry, nodes) for entry in _field(record, "inputs", list)]
+    texts = _read_texts(record, "param", "attr", "attrs")
+    if kind == "null":
+        if inputs:
+            raise FormatError("a variable cannot have inputs")
+        return OpNode(None, name, {}, [], texts)
+    if kind not in OPERATORS:
+        raise FormatError(f"the operator {kind!r:.200} is not supported")
+    operator = OPERATORS[kind]
+    # Files that keep the operator's attributes under "param" have only notes under "attr".
+    remarks = _read_texts(record, "attr") if "param" in record else {}
+    notes = {
+        key: texts.pop(key)
+        for key in list(texts)
+        if _is_note(key) or key in remarks or key.endswith(_BARE_NOTES)
+    }
+    old_argmax = kind in ("argmax", "argmin") and version < _ARGMAX_COUNTS_BACKWARDS_FROM
+    if old_argmax and texts.get("axis") == "-1":
+        del texts["axis"]
+    attributes = _read_attributes(operator, texts, len(inputs))
+    if not operator.signature.variadic:
+        names = operator.input_names(attributes)
+        inputs += _unlisted_states(operator, name, names[len(inputs) :])
+        _hand_notes_to_weights(notes, dict(zip(names, inputs, strict=False)))
+    return OpNode(operator, name, attributes, inputs, notes)
+
+
+def _read_attributes(operator: Operator, texts: dict[str, str], inputs: int) -> Attributes:
+    signature = operator.signature
+    texts.pop(_DEVICE, None)
+    if signature.variadic:
+        if texts.get(_INPUT_COUNT, str(inputs)) != str(inputs):
+            raise FormatError(f"it has {inputs} inputs, but {_INPUT_COUNT} says otherwise")
+        if _INPUT_COUNT not in signature.readers:
+            texts.pop(_INPUT_COUNT, None)
+    for name in [name for name, text in texts.items() if text == "None"]:
+        if name in signature.defaults and not _takes_none(operator, name):
+            del texts[name]
+    return operator.read_attributes(texts)
+
+
+def _takes_none(operator: Operator, attribute: str) -> bool:
+    try:
+        return operator.signature.readers[attribute]("None") is None
+    except ValueError:
+        return False
+
+
+def _unlisted_states(operator: Operator, name: str, missing: list[str]) -> list[_Entry]:
+    """Before MXNet 0.9, states such as BatchNorm's moving statistics were not listed as inputs."""
+    if not operator.signature.states.issuperset(missing):
+        return []
+    notes = {state: {"__init__": f'["{init}", {{}}]'} for state, init in operator.initial.items()}
+    return [(OpNode(None, f"{name}_{state}", {}, [], notes.get(state, {})), 0) for state in missing]
+
+
+def _hand_notes_to_weights(notes: dict[str, str], inputs: Mapping[str, _Entry]) -> None:
+    """In old files, `weight_lr_mult` on an operator stands for `__lr_mult__` on its weight."""
+    for role, (source, _) in inputs.items() if notes else ():
+        for note in _BARE_NOTES:
+            if source.operator is None and f"{role}_{note}" in notes:
+                source.notes[f"__{note}__"] = notes.pop(f"{role}_{note}")
