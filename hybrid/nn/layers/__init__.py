@@ -1,0 +1,1 @@
+"""Gluon's layers, by topic. `hybrid.nn` exports them all."""

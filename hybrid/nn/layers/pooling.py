@@ -1,0 +1,174 @@
+"""Pooling over one to three spatial axes.
+
+`strides` defaults to `pool_size`, and `ceil_mode` keeps windows that reach past the end. The order
+of `layout` and `ceil_mode` differs between these classes exactly as it does in MXNet.
+"""
+
+from typing import Any, ClassVar
+
+from hybrid.nn.layers.spatial import Sizes, SpatialLayer
+
+
+class _Pooling(SpatialLayer):
+    _pool_type: ClassVar[str]
+
+    def __init__(
+        self,
+        pool_size: Sizes = 2,
+        strides: Sizes | None = None,
+        padding: Sizes = 0,
+        layout: str | None = None,
+        ceil_mode: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._kwargs: dict[str, Any] = {
+            "kernel": self._per_axis("pool_size", pool_size, least=1),
+            "stride": self._per_axis("strides", pool_size if strides is None else strides, least=1),
+            "pad": self._per_axis("padding", padding, least=0),
+            "global_pool": False,
+            "pool_type": self._pool_type,
+            "layout": self._checked_layout(layout),
+            "pooling_convention": "full" if ceil_mode else "valid",
+        }
+
+    def _alias(self) -> str:
+        return "pool"
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.Pooling(x, name="fwd", **self._kwargs)
+
+    def __repr__(self) -> str:
+        options = self._kwargs
+        return (
+            f"{type(self).__name__}(size={options['kernel']}, stride={options['stride']}, "
+            f"padding={options['pad']}, ceil_mode={options['pooling_convention'] == 'full'}, "
+            f"layout={options['layout']})"
+        )
+
+
+class MaxPool1D(_Pooling):
+    """The maximum of each window of `(batch, channels, width)`."""
+
+    _rank, _pool_type = 1, "max"
+
+
+class MaxPool2D(_Pooling):
+    """The maximum of each window of `(batch, channels, height, width)`."""
+
+    _rank, _pool_type = 2, "max"
+
+
+class MaxPool3D(_Pooling):
+    """The maximum of each window of `(batch, channels, depth, height, width)`."""
+
+    _rank, _pool_type = 3, "max"
+
+    def __init__(
+        self,
+        pool_size: Sizes = 2,
+        strides: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        layout: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(pool_size, strides, padding, layout, ceil_mode, **kwargs)
+
+
+class _AvgPooling(_Pooling):
+    """`count_include_pad` says whether the padding counts in a window's size."""
+
+    _pool_type = "avg"
+
+    def __init__(
+        self,
+        pool_size: Sizes = 2,
+        strides: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        layout: str | None = None,
+        count_include_pad: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(pool_size, strides, padding, layout, ceil_mode, **kwargs)
+        self._kwargs["count_include_pad"] = count_include_pad
+
+
+class AvgPool1D(_AvgPooling):
+    """The mean of each window of `(batch, channels, width)`."""
+
+    _rank = 1
+
+    def __init__(
+        self,
+        pool_size: Sizes = 2,
+        strides: Sizes | None = None,
+        padding: Sizes = 0,
+        layout: str | None = None,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            pool_size, strides, padding, ceil_mode, layout, count_include_pad, **kwargs
+        )
+
+
+class AvgPool2D(_AvgPooling):
+    """The mean of each window of `(batch, channels, height, width)`."""
+
+    _rank = 2
+
+
+class AvgPool3D(_AvgPooling):
+    """The mean of each window of `(batch, channels, depth, height, width)`."""
+
+    _rank = 3
+
+
+class _GlobalPooling(_Pooling):
+    """One window covers everything, and each spatial axis is left with size 1."""
+
+    def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
+        super().__init__(1, None, 0, layout, True, **kwargs)
+        self._kwargs["global_pool"] = True
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(layout={self._kwargs['layout']})"
+
+
+class GlobalMaxPool1D(_GlobalPooling):
+    """The maximum over the width."""
+
+    _rank, _pool_type = 1, "max"
+
+
+class GlobalMaxPool2D(_GlobalPooling):
+    """The maximum over height and width."""
+
+    _rank, _pool_type = 2, "max"
+
+
+class GlobalMaxPool3D(_GlobalPooling):
+    """The maximum over depth, height and width."""
+
+    _rank, _pool_type = 3, "max"
+
+
+class GlobalAvgPool1D(_GlobalPooling):
+    """The mean over the width."""
+
+    _rank, _pool_type = 1, "avg"
+
+
+class GlobalAvgPool2D(_GlobalPooling):
+    """The mean over height and width."""
+
+    _rank, _pool_type = 2, "avg"
+
+
+class GlobalAvgPool3D(_GlobalPooling):
+    """The mean over depth, height and width."""
+
+    _rank, _pool_type = 3, "avg"

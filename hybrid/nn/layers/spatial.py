@@ -1,0 +1,33 @@
+"""What convolution and pooling layers share: sizes per spatial axis, and layouts."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, TypeAlias
+
+from hybrid.nn.hybrid_block import HybridBlock
+
+Sizes: TypeAlias = int | Sequence[int]  # One for every spatial axis, or one for each.
+
+
+class SpatialLayer(HybridBlock):
+    _rank: ClassVar[int]  # The number of spatial axes.
+
+    def _per_axis(self, name: str, given: Sizes, least: int) -> tuple[int, ...]:
+        sizes = tuple(given) if isinstance(given, Iterable) else (given,) * self._rank
+        valid = all(isinstance(size, numbers.Integral) and size >= least for size in sizes)
+        if len(sizes) != self._rank or not valid:
+            raise ValueError(
+                f"{type(self).__name__}: {name} must be an integer of at least {least}, or a "
+                f"sequence of {self._rank} of them, got {given!r}"
+            )
+        return tuple(map(int, sizes))
+
+    def _checked_layout(self, layout: str | None) -> str:
+        axes = "DHW"[-self._rank :]
+        if layout is None:
+            return f"NC{axes}"
+        if layout not in (f"NC{axes}", f"N{axes}C"):
+            raise ValueError(
+                f"{type(self).__name__}: layout must be 'NC{axes}' or 'N{axes}C', got {layout!r}"
+            )
+        return layout
