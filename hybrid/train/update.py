@@ -1,0 +1,66 @@
+"""Running an optimizer's formula over a weight and its state."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from hybrid.compiler import jit
+from hybrid.core import primitives as p
+from hybrid.core.context import Context
+from hybrid.core.dtypes import DType, math_dtype
+from hybrid.core.errors import OperandError, user_line
+from hybrid.core.value import Value, from_numpy
+from hybrid.ndarray import NDArray
+from hybrid.symbol.trace import outside_trace
+
+# (gradient, weight, *state, **hyperparameters) -> (weight, *state), all of one float type
+Formula: TypeAlias = Callable[..., tuple[Value, ...]]
+
+# Smaller weights stay in the cache between NumPy's passes, so a kernel would not repay its build.
+_SMALLEST_COMPILED = 2**14
+
+
+def apply_formula(
+    formula: Formula, grad: NDArray, targets: Sequence[NDArray], **numbers: float | None
+) -> None:
+    """Overwrite `targets`, a weight and its state, with what `formula` makes of them.
+
+    The numbers are inputs of the compiled formula, so that a new learning rate builds nothing.
+    Those that are None are left out.
+    """
+    with outside_trace():
+        values = [array._read() for array in (grad, *targets)]
+        weight = values[1]
+        if values[0].shape != weight.shape:
+            raise OperandError(
+                f"a weight of shape {weight.shape} cannot be updated by a gradient of shape "
+                f"{values[0].shape} (at {user_line()})"
+            )
+        given = {name: number for name, number in numbers.items() if number is not None}
+        dtype = math_dtype(weight.dtype)
+        scalars = [_scalar(float(number), dtype, weight.ctx) for number in given.values()]
+        # On a GPU each pass is a launch, which costs the same however small the weight is.
+        compiled = weight.size >= _SMALLEST_COMPILED or weight.ctx.device_type == "gpu"
+        results = _over_values(formula, tuple(given), compiled)(*scalars, *values)
+        for target, result in zip(targets, results, strict=True):
+            target._write(result)
+
+
+@functools.lru_cache(maxsize=256)
+def _scalar(number: float, dtype: DType, ctx: Context) -> Value:
+    return from_numpy(np.array(number, dtype), ctx)
+
+
+@functools.cache
+def _over_values(formula: Formula, names: tuple[str, ...], compiled: bool) -> Formula:
+    """`formula` with its numbers first and by position, worked out in float32 or better."""
+
+    def run(*values: Value) -> tuple[Value, ...]:
+        numbers, arrays = dict(zip(names, values, strict=False)), values[len(names) :]
+        dtype = math_dtype(arrays[1].dtype)
+        results = formula(*(p.cast(array, dtype) for array in arrays), **numbers)
+        return tuple(p.cast(new, old.dtype) for new, old in zip(results, arrays[1:], strict=True))
+
+    return jit(run) if compiled else run
