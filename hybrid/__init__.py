@@ -1,0 +1,39 @@
+"""Gluon's API on NumPy and CuPy, with a compiler behind `hybridize()`: `import hybrid as mx`."""
+
+from hybrid import ndarray, nn, symbol
+from hybrid import ndarray as nd
+from hybrid import symbol as sym
+from hybrid._version import VERSION as __version__
+from hybrid.compat import base, context, gluon, optimizer, random
+from hybrid.core.context import Context, cpu, current_context, gpu, num_gpus
+from hybrid.core.errors import MXNetError, NotCompiledError, NotCompiledWarning
+from hybrid.ndarray import autograd
+from hybrid.nn import initializer
+from hybrid.nn import initializer as init
+from hybrid.train import lr_scheduler
+
+__all__ = [
+    "Context",
+    "MXNetError",
+    "NotCompiledError",
+    "NotCompiledWarning",
+    "__version__",
+    "autograd",
+    "base",
+    "context",
+    "cpu",
+    "current_context",
+    "gluon",
+    "gpu",
+    "init",
+    "initializer",
+    "lr_scheduler",
+    "nd",
+    "ndarray",
+    "nn",
+    "num_gpus",
+    "optimizer",
+    "random",
+    "sym",
+    "symbol",
+]

@@ -1,0 +1,28 @@
+"""`mxnet.gluon`."""
+
+from hybrid import nn
+from hybrid.compat.gluon import block, parameter
+from hybrid.compat.gluon.block import Block, HybridBlock, SymbolBlock
+from hybrid.compat.gluon.parameter import (
+    Constant,
+    DeferredInitializationError,
+    Parameter,
+    ParameterDict,
+)
+from hybrid.nn import loss
+from hybrid.train.trainer import Trainer
+
+__all__ = [
+    "Block",
+    "Constant",
+    "DeferredInitializationError",
+    "HybridBlock",
+    "Parameter",
+    "ParameterDict",
+    "SymbolBlock",
+    "Trainer",
+    "block",
+    "loss",
+    "nn",
+    "parameter",
+]
