@@ -106,7 +106,7 @@ def pooling(
     The number of windows is rounded down by "valid" and up by "full". "same" starts one at every
     stride.
     """
-    x = channels_first(*widen_floats(data), layout)
+    (x,) = widen_floats(channels_first(data, layout))
     if global_pool:
         return in_layout(p.cast(_pool_globally(x, pool_type, p_value), data.dtype), layout)
     if pooling_convention == "same" and (pool_type != "max" or x.ndim != 3 or any(pad)):

@@ -99,7 +99,8 @@ def log_softmax(
 
 @operator("SoftmaxActivation")
 def softmax_activation(data: Value, mode: Literal["instance", "channel"] = "instance") -> Value:
-    """The softmax over all of each sample, or over the channels at each position."""
+    """The softmax over the last axis, or over the channels at each position."""
     check_rank(data.shape, 2 if mode == "channel" else 1)
-    axes = (1,) if mode == "channel" else tuple(range(1, data.ndim))
-    return p.cast(probabilities(*widen_floats(data), axes), data.dtype)
+    axes = (1 if mode == "channel" else data.ndim - 1,)
+    (x,) = widen_floats(data)
+    return p.cast(probabilities(x, axes), data.dtype)

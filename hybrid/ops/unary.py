@@ -15,6 +15,10 @@ from hybrid.ops.registry import Call, frontend, operator
 
 Formula = Callable[[Value], Value]
 
+# MXNet works these out in float32, for float64 arrays too.
+_DEGREES_PER_RADIAN = float(180 / np.float32(math.pi))
+_RADIANS_PER_DEGREE = float(np.float32(math.pi) / 180)
+
 
 def softsign(x: Value) -> Value:
     return x / (1 + p.absolute(x))
@@ -59,7 +63,7 @@ _REAL: dict[str, Formula] = {
     "cbrt": p.cbrt,
     "cos": p.cos,
     "cosh": p.cosh,
-    "degrees": lambda x: x * (180 / math.pi),
+    "degrees": lambda x: x * _DEGREES_PER_RADIAN,
     "erf": p.erf,
     "exp": p.exp,
     "expm1": p.expm1,
@@ -67,7 +71,7 @@ _REAL: dict[str, Formula] = {
     "log10": p.log10,
     "log1p": p.log1p,
     "log2": p.log2,
-    "radians": lambda x: x * (math.pi / 180),
+    "radians": lambda x: x * _RADIANS_PER_DEGREE,
     "rcbrt": lambda x: 1 / p.cbrt(x),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / p.sqrt(x),
