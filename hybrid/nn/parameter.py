@@ -153,7 +153,7 @@ class Parameter(Revised):
         if self._arrays and not force_reinit:
             warnings.warn(
                 f"parameter {self.name!r} is already initialized and keeps its values. "
-                "Pass force_reinit=True to replace them",
+                f"Pass force_reinit=True to replace them (at {user_line()})",
                 stacklevel=2,
             )
             return

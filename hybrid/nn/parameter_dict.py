@@ -72,7 +72,7 @@ class ParameterDict:
         return param
 
     def get_constant(self, name: str, value: Any = None) -> Constant:
-        """The constant `prefix + name`. A new one is made from `value`; an old one must equal it."""
+        """The constant `prefix + name`. A new one holds `value`; an old one must equal it."""
         name = self._prefix + name
         param = self._find(name)
         if param is None:
@@ -165,7 +165,7 @@ class ParameterDict:
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        """Take values by name, with `restore_prefix` put before each. If one is wrong, take none."""
+        """Take values by name, with `restore_prefix` put before each. If one is wrong, none."""
         self._require_prefix(restore_prefix, "restore_prefix")
         saved = {
             restore_prefix + (name[4:] if name.startswith(("arg:", "aux:")) else name): array

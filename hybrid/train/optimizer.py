@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from hybrid.core.context import Context
+from hybrid.core.errors import user_line
 from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
 from hybrid.symbol import Symbol
@@ -158,8 +159,8 @@ def _set_base_lr(scheduler: Any, learning_rate: float) -> None:
         warnings.warn(
             f"learning_rate={learning_rate} replaces the scheduler's base_lr={scheduler.base_lr}. "
             "As in MXNet, a warm-up, a PolyScheduler and a CosineScheduler keep the rate that "
-            "they were made with. Give both the same value",
-            stacklevel=4,
+            f"they were made with. Give both the same value (at {user_line()})",
+            stacklevel=2,
         )
         scheduler.base_lr = learning_rate
 

@@ -93,7 +93,7 @@ def _adam(
 
 @register
 class Adam(Optimizer):
-    """Adam. As in MXNet, weight decay joins the gradient, and `epsilon` precedes bias correction."""
+    """As in MXNet, weight decay joins the gradient, and `epsilon` precedes the bias correction."""
 
     def __init__(
         self,

@@ -70,7 +70,7 @@ class _Conv(SpatialLayer):
             self.bias is None and "bias=False",
             self.act is not None and repr(self.act),
         ]
-        return f"{type(self).__name__}({', '.join(filter(None, parts))})"
+        return f"{type(self).__name__}({', '.join(part for part in parts if part)})"
 
     def _parameter(self, name: str, shape: tuple[int, ...], init: Init | None) -> Parameter:
         return self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
