@@ -63,7 +63,9 @@ def _guess_table(guesses: list[Guess]) -> Table:
 
 @app.command()
 def classify(
-    photos: Annotated[list[Path], typer.Argument(metavar="PHOTO...", readable=False)],
+    photos: Annotated[
+        list[Path], typer.Argument(metavar="PHOTO", help="Image files.", readable=False)
+    ],
     model: Annotated[
         str, typer.Option(metavar="NAME", help=f"One of {', '.join(get_model_list())}.")
     ] = "resnet18_v1b",
@@ -112,7 +114,7 @@ def _comparison_table(eager: shapes.Run, compiled: shapes.Run) -> Table:
 
 @app.command()
 def demo(
-    steps: Annotated[int, typer.Option(min=2, help="Training steps in each run.")] = 120,
+    steps: Annotated[int, typer.Option(min=2, help="Training steps in each run.")] = 100,
 ) -> None:
     """Train a small network on generated pictures, eager and then hybridized, and compare."""
     console, ctx = Console(highlight=False), _best_context()

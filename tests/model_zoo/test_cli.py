@@ -42,8 +42,12 @@ def test_json_lists_five_classes_for_each_distinct_photo(colour_model):
     assert (result.exit_code, best) == (0, {"a.png": 0, "other/a.png": 2, "[bold]b.png": 1})
     logits = [(1 - 0.485) / 0.229, -0.456 / 0.224, -0.406 / 0.225]
     probability = math.exp(logits[0]) / (997 + sum(map(math.exp, logits)))
-    expected = {"index": 0, "label": "tench", "logit": logits[0], "probability": probability}
-    assert found["a.png"][0] == pytest.approx(expected, rel=1e-5)
+    assert found["a.png"][0] == {
+        "index": 0,
+        "label": "tench",
+        "logit": pytest.approx(logits[0], rel=1e-5),
+        "probability": pytest.approx(probability, rel=1e-5),
+    }
     assert len(found["a.png"]) == 5
 
 
