@@ -1,14 +1,8 @@
 """From a primitive graph to a plan of generated kernels. Internal."""
 
-from collections.abc import Callable
-from typing import Any
+from hybrid.compiler.function import Function, jit
+from hybrid.compiler.hoist import Shared
+from hybrid.compiler.plan import Plan
+from hybrid.compiler.settings import strict_by_default
 
-
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
-
-
-class Plan: ...
-
-
-class Shared: ...
+__all__ = ["Function", "Plan", "Shared", "jit", "strict_by_default"]

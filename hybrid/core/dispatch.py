@@ -23,7 +23,6 @@ class Kind(enum.Enum):
     ASSEMBLE = enum.auto()  # Its inputs, written into regions of one array.
     REDUCE = enum.auto()
     TEMPLATE = enum.auto()  # A tuned kernel whose results pass through a `store` hook.
-    OPAQUE = enum.auto()  # Has no kernel: a plan runs its `compute`.
 
 
 class Primitive:

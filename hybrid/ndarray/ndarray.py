@@ -41,6 +41,7 @@ class NDArray(Methods):
     _storage: Storage
     _window: Window | None  # Set if this is a view.
     _variable: Variable | None = None
+    _fresh_grad: bool  # Whether backward() has written `.grad` since the last update.
     stype: ClassVar[str] = "default"
 
     def __init__(self, storage: Storage, window: Window | None = None) -> None:

@@ -1,0 +1,52 @@
+"""The CPU back end: generated vector C, on a pool of threads."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+from hybrid.compiler.cpu.executable import CpuExecutable
+from hybrid.compiler.cpu.heavy import Scheduler
+from hybrid.compiler.cpu.host import NoCompilerError, find_host
+from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps
+from hybrid.compiler.cpu.select import select
+from hybrid.compiler.cpu.steps import Step
+from hybrid.compiler.kernel import Kernel
+from hybrid.compiler.layout import Layout
+from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
+from hybrid.core import primitives as p
+from hybrid.core.graph import Graph, Node
+
+__all__ = ["CpuBackend", "NoCompilerError"]
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        self._host = find_host()
+
+    def select(self, graph: Graph, stable: Collection[int]) -> Graph:
+        return select(graph, stable, self._host)
+
+    def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
+        primitive, inputs = template.primitive, template.inputs
+        if isinstance(primitive, p.Pool | p.Unpool):
+            return range(len(inputs))
+        if isinstance(primitive, PhasedConv):
+            images, is_depthwise = inputs[:1], primitive.is_depthwise(inputs[0])
+        elif isinstance(primitive, SplitFilterGrad):
+            images, is_depthwise = inputs, primitive.is_depthwise(*inputs)
+        else:
+            return ()
+        # A stem's few channels fill no vector, so it reads the image in whatever order it comes.
+        lanes = self._host.lanes(template.dtype)
+        return [i for i, x in enumerate(images) if is_depthwise or x.shape[1] >= lanes]
+
+    def build(self, kernels: Sequence[Kernel], layout: Layout) -> CpuExecutable:
+        return CpuExecutable(self._host, kernels, list(map(self._schedule, kernels)), layout)
+
+    def _schedule(self, kernel: Kernel) -> list[Step]:
+        if math.prod(kernel.body.shape) == 0:
+            return []
+        if kernel.template is not None:
+            return Scheduler(kernel, self._host).steps()
+        if kernel.before is not None:
+            return reduction_steps(kernel.before, kernel.body)
+        return elementwise_steps(kernel.body)

@@ -1,0 +1,104 @@
+"""Aligned memory for plans. Large blocks are reused, since fresh pages cost more than most kernels."""
+
+import collections
+import ctypes
+import threading
+
+import numpy as np
+
+from hybrid.compiler.memory import ALIGNMENT
+from hybrid.core.dtypes import DType
+
+_WORTH_ALIGNING = 4096
+_WORTH_REUSING = 1 << 17
+
+
+def address_of(array: np.ndarray) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # The quickest way there is.
+    except (TypeError, ValueError):  # Read-only or empty.
+        return array.ctypes.data
+
+
+def _aligned(nbytes: int) -> np.ndarray:
+    block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -address_of(block) % ALIGNMENT
+    return block[start : start + nbytes]
+
+
+class _Pool:
+    """Keeps free blocks, but never more memory than was once in use at the same time."""
+
+    def __init__(self) -> None:
+        self.returned: collections.deque[np.ndarray] = collections.deque()
+        self._free: dict[int, list[np.ndarray]] = {}
+        self._held = self._in_use = self._peak = 0
+        self._lock = threading.Lock()
+
+    def take(self, nbytes: int) -> np.ndarray:
+        with self._lock:
+            while self.returned:
+                block = self.returned.popleft()
+                self._in_use -= block.size
+                self._free.setdefault(block.size, []).append(block)
+            if nbytes in self._free:
+                block = self._pop(nbytes)
+            else:
+                while self._free and self._held + nbytes > self._peak:
+                    self._held -= self._pop(next(iter(self._free))).size
+                block = _aligned(nbytes)
+                self._held += nbytes
+            self._in_use += nbytes
+            self._peak = max(self._peak, self._in_use)
+            return block
+
+    def _pop(self, nbytes: int) -> np.ndarray:
+        block = self._free[nbytes].pop()
+        if not self._free[nbytes]:
+            del self._free[nbytes]
+        return block
+
+
+_pool = _Pool()
+
+
+class _Lease:
+    """The base of an array and of all its views, which hands the block back after the last."""
+
+    def __init__(self, size: int, dtype: DType) -> None:
+        self._returned = _pool.returned
+        self._block = _pool.take(size * dtype.itemsize)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": dtype.str,
+            "data": (address_of(self._block), False),
+        }
+
+    def __del__(self) -> None:
+        if hasattr(self, "_block"):
+            self._returned.append(self._block)  # Takes no lock: this may run at any moment.
+
+
+def empty(size: int, dtype: DType) -> np.ndarray:
+    nbytes = size * dtype.itemsize
+    if nbytes < _WORTH_ALIGNING:
+        return np.empty(size, dtype)
+    return _aligned(nbytes).view(dtype) if nbytes < _WORTH_REUSING else np.asarray(_Lease(size, dtype))
+
+
+class _Arena(threading.local):
+    block = np.empty(0, np.uint8)
+    address = 0
+
+
+_arena = _Arena()
+
+
+def arena(nbytes: int) -> int:
+    """The address of this thread's working memory, which all plans use in turn."""
+    if _arena.block.size < nbytes:
+        _arena.block = _Arena.block  # Frees the old one first.
+        _arena.block = _aligned(nbytes)
+        _arena.address = address_of(_arena.block)
+    return _arena.address

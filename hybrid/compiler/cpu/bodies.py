@@ -1,0 +1,149 @@
+"""Generated C for a kernel's body: a loop over rows, and a vector loop over columns."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from hybrid.compiler import printer
+from hybrid.compiler.cpu.build import Unit
+from hybrid.compiler.cpu.steps import Code, Data, source, struct
+from hybrid.compiler.kernel import Body
+from hybrid.compiler.structs import Struct
+from hybrid.core.dtypes import TRAITS, DType, is_float
+from hybrid.core.value import Shape
+
+TOTALS = 512  # The most kept elements whose running totals a task holds, for each reduction.
+_LANES = 16  # Separate totals along a row, so that the sum can be a vector loop.
+
+# What the `tile` argument holds: a template's results, finished totals, or running totals for
+# each column or for each row.
+Tile = Literal["results", "totals", "column totals", "row totals"]
+Loops = Sequence[tuple[int, Shape]]
+
+_FUNCTION = """
+void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
+          Index rows, Index cols, void *tile, Index tile_step) {{
+  {setup}
+  for (Index r = 0; r < rows; r++) {{
+    {row}
+  }}
+}}
+"""
+_MERGE = """
+void merge(void *into, const void *from, Index count) {{
+  for (Index c = 0; c < count; c++) {{
+    {lines}
+  }}
+}}
+"""
+_units: dict[tuple[object, ...], Unit] = {}
+
+
+def loop_struct(body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile) -> tuple[Struct, Unit]:
+    """A `Loop` over these coalesced axes, and the source of its body."""
+    views, (width, col_strides) = body.views, cols
+    # Only whether a stride is 0, 1 or something else is fixed in the source.
+    kinds = tuple(stride if stride in (0, 1) else None for stride in col_strides)
+    if width == 1:
+        kinds = (1,) * len(views)
+    key = (printer.signature(body), kinds, tile)
+    if key not in _units:
+        prelude = source("body.h") + printer.read_source("scalar.h")
+        _units[key] = Unit(prelude + _print(body, kinds, tile))
+    sizes = [view.buffer.itemsize for view in views]
+    loop = struct(
+        "runtime.h",
+        "Loop",
+        body=Code(_units[key], "body"),
+        operands=len(views),
+        rank=len(rows),
+        cols=width,
+        extents=Data([extent for extent, _ in rows]),
+        refs=Data(views),
+        col_steps=Data([s * n for s, n in zip(col_strides, sizes, strict=True)]),
+        row_steps=Data([s * n for _, strides in rows for s, n in zip(strides, sizes, strict=True)]),
+    )
+    return loop, _units[key]
+
+
+def _total_type(dtype: DType) -> str:
+    return "double" if is_float(dtype) else "long long"
+
+
+def _print(body: Body, kinds: Sequence[int | None], tile: Tile) -> str:
+    setup, row = [], []
+    for i, (view, kind) in enumerate(zip(body.views, kinds, strict=True)):
+        counter, stored = printer.is_counter(body, i), TRAITS[view.dtype].stored
+        pointer = "Index" if counter else f"{stored} *"
+        setup.append(f"const uintptr_t at{i} = at[{i}], row_step{i} = row_steps[{i}];")
+        if kind is None:
+            size = "" if counter else f" / (Index)sizeof({stored})"
+            setup.append(f"const Index col_step{i} = col_steps[{i}]{size};")
+        row.append(f"{pointer} const p{i} = ({pointer})(at{i} + r * row_step{i});")
+
+    def element(i: int) -> str:
+        offset = {0: "0", 1: "c", None: f"c * col_step{i}"}[kinds[i]]
+        return f"p{i} + {offset}" if printer.is_counter(body, i) else f"p{i}[{offset}]"
+
+    def given(i: int) -> str:
+        if tile == "results":
+            return f"((const {TRAITS[body.given[i]].stored} *)tile)[r * tile_step + c]"
+        return f"((const {_total_type(body.given[i])} *)tile)[{i * TOTALS} + r * tile_step + c]"
+
+    loads = list(zip(printer.print_loads(body, element), kinds, strict=False))
+    row += [line for line, kind in loads if kind == 0]
+    inner = printer.print_given(body, given) + [line for line, kind in loads if kind != 0]
+    inner += printer.print_steps(body, element)
+    row += _row_reduction(body, inner) if tile == "row totals" else _vector_loop(body, inner)
+    text = _FUNCTION.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2))
+    return text + _print_merge(body) if body.reduced else text
+
+
+def _block(head: str, lines: Sequence[str]) -> list[str]:
+    return [head + " {", *("  " + line for line in lines), "}"]
+
+
+def _total(body: Body, i: int, block: str, index: str) -> str:
+    register, _ = body.reduced[i]
+    return f"(({_total_type(body.dtypes[register])} *){block})[{i * TOTALS} + {index}]"
+
+
+def _take_in(body: Body, totals: Sequence[str], elements: Sequence[str] = ()) -> list[str]:
+    return [
+        printer.accumulate(how, body.dtypes[register], totals[i], elements[i] if elements else f"v{register}")
+        for i, (register, how) in enumerate(body.reduced)
+    ]
+
+
+def _vector_loop(body: Body, inner: list[str]) -> list[str]:
+    totals = [_total(body, i, "tile", "c") for i in range(len(body.reduced))]
+    return ["#pragma omp simd", *_block("for (Index c = 0; c < cols; c++)", inner + _take_in(body, totals))]
+
+
+def _row_reduction(body: Body, inner: list[str]) -> list[str]:
+    lanes = [f"lanes{i}[lane]" for i in range(len(body.reduced))]
+    declared, started = [], []
+    for i, (register, how) in enumerate(body.reduced):
+        declared.append(f"{_total_type(body.dtypes[register])} lanes{i}[{_LANES}];")
+        started.append(f"{lanes[i]} = {printer.identity(how, body.dtypes[register])};")
+    one = ["const Index c = first + lane;", *inner, *_take_in(body, lanes)]
+    each_lane = f"for (Index lane = 0; lane < {_LANES}; lane++)"
+    whole = ["#pragma omp simd", *_block(each_lane, one)]
+    totals = [_total(body, i, "tile", "r") for i in range(len(lanes))]
+    return [
+        *declared,
+        *_block(each_lane, started),
+        "Index first = 0;",
+        *_block(f"for (; first + {_LANES} <= cols; first += {_LANES})", whole),
+        *_block("for (Index lane = 0; first + lane < cols; lane++)", one),
+        *_block(each_lane, _take_in(body, totals, lanes)),
+    ]
+
+
+def _print_merge(body: Body) -> str:
+    into, others = ([_total(body, i, name, "c") for i in range(len(body.reduced))] for name in ("into", "from"))
+    started = [
+        f"{total} = {printer.identity(how, body.dtypes[register])};"
+        for total, (register, how) in zip(into, body.reduced, strict=True)
+    ]
+    lines = _block("if (from)", _take_in(body, into, others)) + _block("else", started)
+    return _MERGE.format(lines=printer.indent(lines, 2))

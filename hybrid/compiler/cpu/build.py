@@ -1,0 +1,101 @@
+"""Compiling C sources into loaded libraries, in parallel and through the disk cache."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hybrid.compiler import settings
+from hybrid.compiler.cpu.host import Host, thread_count
+from hybrid.core.errors import MXNetError
+
+# Never -ffast-math: it breaks NaN, and can change the float mode of the whole process.
+_FLAGS = (
+    *("-std=gnu11", "-O2", "-fPIC", "-shared", "-pthread", "-fopenmp-simd", "-fwrapv"),
+    *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
+)
+
+
+class Unit(NamedTuple):
+    """One library's worth of source."""
+
+    text: str
+    contracts: bool = False  # Whether `a * b + c` may round once instead of twice.
+
+
+_loaded: dict[tuple[Host, Unit], ctypes.CDLL] = {}
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # Another thread may be building when a worker is forked.
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def load_libraries(host: Host, units: Iterable[Unit]) -> dict[Unit, ctypes.CDLL]:
+    units = set(units)
+    with _lock:
+        # The longest go first, so that no core is left alone with one at the end.
+        missing = sorted((u for u in units if (host, u) not in _loaded), key=lambda u: -len(u.text))
+        if missing:
+            with ThreadPoolExecutor(thread_count()) as pool:
+                libraries = pool.map(lambda unit: _load(host, unit), missing)
+                _loaded.update(zip([(host, unit) for unit in missing], libraries, strict=True))
+        return {unit: _loaded[host, unit] for unit in units}
+
+
+def _load(host: Host, unit: Unit) -> ctypes.CDLL:
+    command = [*host.command, *_FLAGS, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+    key = _digest("\0".join((*command, host.macros, unit.text)).encode())
+    cached = settings.cache_folder() / "cpu" / f"{key}.so"
+    with suppress(OSError):
+        # Loading a damaged library could crash the process, so it is checked first.
+        if _digest(cached.read_bytes()).encode() == cached.with_suffix(".sha256").read_bytes():
+            return ctypes.CDLL(str(cached))
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, cached.name)
+        _compile(command, unit.text, built)
+        with suppress(OSError):  # A cache that cannot be written costs only the next build.
+            library = built.read_bytes()
+            _publish(cached, library)
+            _publish(cached.with_suffix(".sha256"), _digest(library).encode())
+            return ctypes.CDLL(str(cached))
+        return ctypes.CDLL(str(built))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _compile(command: list[str], text: str, target: Path) -> None:
+    result = subprocess.run(
+        [*command, "-x", "c", "-", "-o", str(target), "-lm"],
+        input=text,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode != 0:
+        raise MXNetError(f"'{command[0]}' could not build a kernel:\n{result.stderr[-2000:]}")
+
+
+def _publish(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

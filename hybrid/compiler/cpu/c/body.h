@@ -1,0 +1,66 @@
+// The start of every generated body. `exp`, `log` and `tanh` of floats are free of branches and
+// calls, so that loops over them become vector code. They are right to a few units in the last place.
+
+#include <math.h>
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef long long Index;
+
+INLINE float float_from_bits(unsigned bits) { return (union { unsigned bits; float x; }){bits}.x; }
+INLINE unsigned bits_of_float(float x) { return (union { float x; unsigned bits; }){x}.bits; }
+
+// Bodies are built without contraction, so that they round as NumPy does. Polynomials ask for it.
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#endif
+
+// exp(x) = 2^n * exp(r), with n = round(x / ln 2) and a Taylor series for what is left.
+INLINE float vector_exp(float x) {
+  x = x < -104 ? -104 : x;
+  x = x > 89 ? 89 : x;
+  const float rounder = 0x1.8p23f, shifted = MULTIPLY_ADD(x, 1.44269504f, rounder);
+  const float n = shifted - rounder;
+  const float r = MULTIPLY_ADD(n, -0x1.7f7d1cp-20f, MULTIPLY_ADD(n, -0x1.62e4p-1f, x));
+  float series = MULTIPLY_ADD(r, 1.0f / 5040, 1.0f / 720);
+  series = MULTIPLY_ADD(r, series, 1.0f / 120);
+  series = MULTIPLY_ADD(r, series, 1.0f / 24);
+  series = MULTIPLY_ADD(r, series, 1.0f / 6);
+  series = MULTIPLY_ADD(r, series, 0.5f);
+  series = MULTIPLY_ADD(r, MULTIPLY_ADD(r, series, 1.0f), 1.0f);
+  // In two factors, since 2^n alone may be out of range where the product is not.
+  const int power = (int)(bits_of_float(shifted) - bits_of_float(rounder)), half = power >> 1;
+  return series * float_from_bits((unsigned)(half + 127) << 23) *
+         float_from_bits((unsigned)(power - half + 127) << 23);
+}
+
+// log(m * 2^n) = n ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
+INLINE float vector_log(float x) {
+  const int n = (int)(bits_of_float(x) - 0x3f3504f3u) >> 23;
+  const float m = float_from_bits(bits_of_float(x) - ((unsigned)n << 23));
+  const float s = (m - 1) / (m + 1), square = s * s;
+  float series = MULTIPLY_ADD(square, 2.0f / 9, 2.0f / 7);
+  series = MULTIPLY_ADD(square, series, 2.0f / 5);
+  series = MULTIPLY_ADD(square, series, 2.0f / 3);
+  const float ordinary = MULTIPLY_ADD((float)n, 0.693147181f, s * MULTIPLY_ADD(square, series, 2.0f));
+  const float not_positive = x == 0 ? -INFINITY : NAN, large = x < INFINITY ? ordinary : x;
+  return x > 0 ? large : not_positive;
+}
+
+// Near zero the formula in exp cancels, and the Taylor series takes over.
+INLINE float vector_tanh(float x) {
+  const float square = x * x;
+  float series = MULTIPLY_ADD(square, 62.0f / 2835, -17.0f / 315);
+  series = MULTIPLY_ADD(square, series, 2.0f / 15);
+  series = MULTIPLY_ADD(square, series, -1.0f / 3);
+  const float small = MULTIPLY_ADD(square * x, series, x);
+  const float large = copysignf(1 - 2 / (vector_exp(2 * fabsf(x)) + 1), x);
+  return square < 0.09f ? small : large;
+}
+
+#define expf vector_exp
+#define logf vector_log
+#define tanhf vector_tanh

@@ -1,0 +1,76 @@
+"""Scheduling fused loops and reductions."""
+
+import math
+
+from hybrid.compiler.cpu.bodies import TOTALS, loop_struct
+from hybrid.compiler.cpu.host import thread_count
+from hybrid.compiler.cpu.steps import Code, Step, even_block, runtime_code, struct, task_count
+from hybrid.compiler.kernel import Body
+from hybrid.compiler.memory import ceil_div
+from hybrid.compiler.views import coalesce, new_view
+from hybrid.core.dtypes import INT64
+
+_SHORT_ROW = 8  # A vector loop shorter than this is mostly overhead.
+_SHORT_REDUCED_ROW = 32
+
+
+def _work(body: Body) -> float:
+    return math.prod(body.shape) * (len(body.views) + len(body.instructions)) / 16
+
+
+def elementwise_steps(body: Body) -> list[Step]:
+    *rows, cols = coalesce(body.shape, body.order, body.views)
+    if rows and cols[0] < min(_SHORT_ROW, rows[-1][0]):
+        rows[-1], cols = cols, rows[-1]
+    loop, _ = loop_struct(body, rows or coalesce((), (), body.views), cols, "results")
+    size = math.prod(body.shape)
+    per_task = even_block(size, ceil_div(size, task_count(_work(body))) + 63, multiple=64)
+    arguments = struct("loops.c", "Elementwise", loop=loop, size=size, per_task=per_task)
+    return [Step(runtime_code("elementwise"), arguments, ceil_div(size, per_task))]
+
+
+def reduction_steps(before: Body, after: Body) -> list[Step]:
+    shape, axes, views = before.shape, before.reduced[0][1].axes, before.views
+    order = [axis for axis in before.order if shape[axis] != 1]
+    kept_axes = [axis for axis in order if axis not in axes]
+    kept = coalesce(shape, kept_axes, views)
+    reduced = coalesce(shape, [axis for axis in order if axis in axes], views)
+    kept_size, reduced_size = math.prod(after.shape), math.prod(n for n, _ in reduced)
+    # Vector lanes go along the innermost axis, unless it is short and the other choice is not.
+    if order[-1] in axes:
+        reduces_cols = reduced[-1][0] >= min(_SHORT_REDUCED_ROW, kept[-1][0])
+    else:
+        reduces_cols = kept[-1][0] < _SHORT_ROW and reduced[-1][0] >= _SHORT_REDUCED_ROW
+    if reduces_cols:
+        take, unit = loop_struct(before, reduced[:-1] + kept, reduced[-1], "row totals")
+    else:
+        take, unit = loop_struct(before, kept[:-1] + reduced, kept[-1], "column totals")
+    *rows, cols = coalesce(after.shape, kept_axes, after.views)
+    finish, _ = loop_struct(after, rows or coalesce((), (), after.views), cols, "totals")
+
+    wanted = task_count(_work(before))
+    kept_run = kept_size if reduces_cols else kept[-1][0]
+    if reduces_cols:
+        chunk = even_block(kept_run, min(TOTALS, ceil_div(kept_run, wanted)))
+    else:
+        chunk = even_block(kept_run, TOTALS, multiple=16)
+    chunks = kept_size // kept_run * ceil_div(kept_run, chunk)
+    splits = 1 if chunks >= 2 * thread_count() else max(1, min(wanted // chunks, reduced_size))
+    block_size = len(before.reduced) * TOTALS * INT64.itemsize
+    partial = new_view(INT64, (chunks * splits * block_size // INT64.itemsize * (splits > 1),), (0,))
+    arguments = struct(
+        "loops.c",
+        "Reduction",
+        take=take,
+        finish=finish,
+        merge=Code(unit, "merge"),
+        reduces_cols=reduces_cols,
+        kept_run=kept_run,
+        chunk=chunk,
+        reduced=reduced_size,
+        splits=splits,
+        block_size=block_size,
+        partial=partial,
+    )
+    steps = [Step(runtime_code("reduce"), arguments, chunks * splits, block_size, partial.buffer)]
+    return steps if splits == 1 else [*steps, Step(runtime_code("merge_splits"), arguments, chunks)]

@@ -1,0 +1,126 @@
+"""A compiled graph as one step on the autograd tape, differentiable to any order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hybrid.compiler import settings
+from hybrid.compiler.differentiate import choose_saved, differentiate, tracked_sources
+from hybrid.compiler.hoist import Shared
+from hybrid.compiler.plan import Plan, Request, compile_plan
+from hybrid.core.context import Context, computing_on
+from hybrid.core.dtypes import is_float
+from hybrid.core.graph import Graph, Recorder
+from hybrid.core.state import Modes, state
+from hybrid.core.value import Origin, Spec, Value
+
+Key = tuple[tuple[int, ...], tuple[int, ...]]  # (outputs with a gradient, inputs that want one)
+
+
+class Function:
+    """Runs `graph` on values, of which those marked in `tracked` are on the tape."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        ctx: Context,
+        tracked: Sequence[bool],
+        strict: bool,
+        stable: Mapping[int, Any] | None = None,
+        shared: Shared | None = None,
+    ) -> None:
+        self._graph, self._ctx, self._strict = graph, ctx, strict
+        self.sources = tracked_sources(graph, tracked)
+        self._is_recorded = any(self.sources)
+        self._saved = choose_saved(graph, ctx, self.sources) if self._is_recorded else []
+        # Weights that are being trained change between any two calls.
+        stable = {} if self._is_recorded or stable is None else stable
+        request = Request(ctx, strict, stable, shared or Shared(), private_outputs=len(self._saved))
+        self.plan = compile_plan(Graph(graph.inputs, (*graph.outputs, *self._saved)), request)
+        self.backward_plans: dict[Key, tuple[Plan, list[int]]] = {}
+        self._derivatives: dict[tuple[Key, tuple[bool, ...]], tuple[Function, list[int]]] = {}
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        results = self.plan(inputs)
+        if not self._is_recorded:
+            return results
+        count = len(self.sources)
+        call = _Call(self, inputs, results[count:])
+        return [x.with_origin(call if self.sources[i] else None, i) for i, x in enumerate(results[:count])]
+
+    def backward(self, key: Key, values: Sequence[Value]) -> dict[int, Value]:
+        """Gradients by input, from the call's inputs, its saved values and the seeds."""
+        if key not in self.backward_plans:
+            gradients = differentiate(self._graph, self._ctx, *key, recorded=False)
+            inputs = (*self._graph.inputs, *self._saved, *gradients.seeds)
+            strides = dict(enumerate(self.plan.private_strides, len(self._graph.inputs)))
+            request = Request(self._ctx, self._strict, input_strides=strides)
+            plan = compile_plan(Graph(inputs, [*gradients.by_input.values()]), request)
+            self.backward_plans[key] = plan, list(gradients.by_input)
+        plan, positions = self.backward_plans[key]
+        return dict(zip(positions, plan(values), strict=True))
+
+    def recorded_backward(self, key: Key, values: Sequence[Value]) -> dict[int, Value]:
+        """The same from the inputs and seeds alone, as a function that is itself on the tape."""
+        tracked = tuple(value.origin is not None for value in values)
+        if (key, tracked) not in self._derivatives:
+            gradients = differentiate(self._graph, self._ctx, *key, recorded=True)
+            graph = Graph((*self._graph.inputs, *gradients.seeds), [*gradients.by_input.values()])
+            function = Function(graph, self._ctx, tracked, self._strict)
+            self._derivatives[key, tracked] = function, list(gradients.by_input)
+        function, positions = self._derivatives[key, tracked]
+        return dict(zip(positions, function(values), strict=True))
+
+
+class _Call(Origin):
+    """One call on the tape. What it saved belongs to it, so calls never disturb each other."""
+
+    def __init__(self, function: Function, inputs: Sequence[Value], saved: list[Value]) -> None:
+        super().__init__(inputs)
+        self._function, self._saved = function, saved
+
+    def sources(self, port: int) -> list[int]:
+        return self._function.sources[port]
+
+    def pull(self, grads: Mapping[int, Value], needed: Sequence[bool]) -> list[Value | None]:
+        inputs = self.inputs or ()
+        seeded = tuple(port for port in sorted(grads) if is_float(grads[port].dtype))
+        key = seeded, tuple(i for i, need in enumerate(needed) if need)
+        seeds = [_row_major(grads[port]) for port in seeded]
+        if state.recording:
+            found = self._function.recorded_backward(key, [*inputs, *seeds])
+        else:
+            found = self._function.backward(key, [*inputs, *self._saved, *seeds])
+        return [found.get(i) for i in range(len(inputs))]
+
+    def release(self) -> None:
+        self.inputs, self._saved = None, []
+
+
+def _row_major(value: Value) -> Value:
+    if value.read().flags.c_contiguous:
+        return value
+    with computing_on(value.ctx):
+        copied = Value(value.shape, value.dtype, value.ctx, value.data.copy(order="C"))
+    return copied.with_origin(value.origin, value.port)
+
+
+def jit(function: Callable[..., Sequence[Value]]) -> Callable[..., tuple[Value, ...]]:
+    """Compile a pure function of values for each set of shapes. It stays off the tape."""
+
+    @functools.lru_cache(maxsize=1024)
+    def plan_for(ctx: Context, *specs: Spec) -> Plan:
+        recorder = Recorder()
+        with Modes(recorder=recorder, trace=None, recording=False):
+            graph = recorder.graph(function(*[recorder.lift(Value(*spec, ctx)) for spec in specs]))
+        return compile_plan(graph, Request(ctx, settings.strict_by_default()))
+
+    def run(*values: Value) -> tuple[Value, ...]:
+        if state.recorder is not None or len({value.ctx for value in values}) > 1:
+            return tuple(function(*values))
+        plan = plan_for(values[0].ctx, *[Spec(value.shape, value.dtype) for value in values])
+        return tuple(plan(list(map(_row_major, values))))
+
+    return run

@@ -1,0 +1,144 @@
+"""Giving every value a place in memory.
+
+Shapes stay as the user sees them; only strides differ. Convolutions and pools put channels
+innermost, other values follow their inputs, and movement is a change of strides. Where strides
+will not do, this pass adds a copy, which fusion then folds into the producer.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hybrid.compiler import settings
+from hybrid.compiler.views import Buffer, Role, View, channels_last, new_view
+from hybrid.core import primitives as p
+from hybrid.core.dispatch import Kind
+from hybrid.core.graph import Graph, Node, node_of
+from hybrid.core.value import Shape
+
+
+@dataclass
+class Layout:
+    """Nodes in program order, each with its view."""
+
+    views: dict[Node, View] = field(default_factory=dict)
+    inputs: list[View] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{node.primitive.name}{list(view.shape)}: {view.buffer.role.name.lower()} "
+            f"+{view.offset}, strides {view.strides}"
+            for node, view in self.views.items()
+        )
+
+
+def lay_out(
+    graph: Graph,
+    input_strides: Mapping[int, Shape],
+    public_outputs: int,
+    needs_adjacent_channels: Callable[[Node], Iterable[int]],
+) -> Layout:
+    """The first `public_outputs` outputs are row-major. The rest keep the order they come in."""
+    placer = _Placer(needs_adjacent_channels)
+    layout, new = placer.layout, {}
+    for i, node in enumerate(graph.inputs):
+        view = new_view(node.dtype, node.shape, range(len(node.shape)), Role.INPUT)
+        layout.views[node] = view._replace(strides=input_strides.get(i, view.strides))
+        layout.inputs.append(layout.views[node])
+        new[node] = node
+    ports: dict[Node, list[int]] = {}
+    for i, node in enumerate(graph.outputs):
+        ports.setdefault(node, []).append(i)
+    outputs = {}
+    for node in (*graph.inputs, *graph.nodes):
+        if node not in new:
+            new[node] = placer.place(node, [new[source] for source in node.inputs])
+        for i in ports.get(node, ()):  # At once, while the producer can still take on a copy.
+            outputs[i] = placer.output(new[node], row_major=i < public_outputs)
+    layout.outputs = [outputs[i] for i in range(len(outputs))]
+    return layout
+
+
+class _Placer:
+    def __init__(self, needs_adjacent_channels: Callable[[Node], Iterable[int]]) -> None:
+        self.layout = Layout()
+        self._views = self.layout.views
+        self._needs_adjacent_channels = needs_adjacent_channels
+        self._reorders = settings.is_enabled("layout")
+        self._channels_last: dict[Node, Node] = {}
+
+    def place(self, node: Node, inputs: list[Node]) -> Node:
+        primitive = node.primitive
+        if isinstance(primitive, p.Constant):
+            buffer = Buffer(Role.CONSTANT, node.dtype, 1, primitive.encoded)
+            return self._add(node, View(buffer, 0, (), ()))
+        if isinstance(primitive, p.Iota):
+            return self._add(node, new_view(node.dtype, node.shape, (0,), Role.COUNTER))
+        if isinstance(primitive, p.Movement):
+            return self._move(node, primitive, inputs[0])
+        if isinstance(primitive, p.Assembly):
+            return self._assemble(node, primitive, inputs)
+        if node.kind is Kind.TEMPLATE:
+            for i in self._needs_adjacent_channels(node):
+                inputs[i] = self._with_adjacent_channels(inputs[i])
+            is_spatial = hasattr(primitive, "window") or hasattr(primitive, "phases")
+            order = channels_last(len(node.shape)) if is_spatial else range(len(node.shape))
+        else:
+            full = inputs if node.kind is Kind.REDUCE else [x for x in inputs if x.shape == node.shape]
+            order = self._order_among(full, len(node.shape))
+        return self._add(node.on(inputs), self._new_view(node, order))
+
+    def output(self, node: Node, row_major: bool) -> View:
+        view = self._views[node]
+        keeps_order = not row_major and node.kind is not Kind.VIEW
+        if view.buffer.role is Role.TEMPORARY and (keeps_order or view.is_whole_and_row_major):
+            view.buffer.role = Role.OUTPUT
+            return view
+        order = range(len(node.shape)) if row_major else view.order
+        return self._views[self._copy(node, new_view(node.dtype, node.shape, order, Role.OUTPUT))]
+
+    def _add(self, node: Node, view: View) -> Node:
+        self._views[node] = view
+        return node
+
+    def _copy(self, node: Node, destination: View) -> Node:
+        return self._add(node_of(p.copy, node), destination)
+
+    def _new_view(self, node: Node, order: Sequence[int]) -> View:
+        return new_view(node.dtype, node.shape, order if self._reorders else range(len(order)))
+
+    def _order_among(self, nodes: Sequence[Node], rank: int) -> Sequence[int]:
+        """An order other than row-major is one that some template wanted, so it wins."""
+        row_major = tuple(range(rank))
+        orders = (self._views[node].order for node in nodes)
+        return next((order for order in orders if order != row_major), row_major)
+
+    def _move(self, node: Node, movement: p.Movement, x: Node) -> Node:
+        view = self._views[x].moved(movement)
+        if view is None:
+            for order in (self._views[x].order, range(len(x.shape))):
+                dense = new_view(x.dtype, x.shape, order)
+                if (view := dense.moved(movement)) is not None:
+                    break
+            x = self._copy(x, dense)
+        assert view is not None  # Row-major memory takes any movement.
+        return self._add(node.on([x]), view)
+
+    def _assemble(self, node: Node, assembly: p.Assembly, inputs: list[Node]) -> Node:
+        """Each part is copied into its region. The node itself then marks them as written."""
+        view = self._new_view(node, self._order_among(inputs, len(node.shape)))
+        parts: list[Node] = []
+        for x, region in zip(inputs, assembly.regions(*inputs), strict=True):
+            if parts and assembly.overlaps:
+                parts = [self._add(node.on(parts), view)]
+            parts.append(self._copy(x, view.sliced(region)))
+        return self._add(node.on(parts), view)
+
+    def _with_adjacent_channels(self, x: Node) -> Node:
+        view = self._views[x]
+        if view.strides[1] == 1 or x.shape[1] == 1:
+            return x
+        if x not in self._channels_last:
+            order = channels_last(len(x.shape))
+            self._channels_last[x] = self._copy(x, new_view(x.dtype, x.shape, order))
+        return self._channels_last[x]

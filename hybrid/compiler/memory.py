@@ -1,0 +1,105 @@
+"""Placing buffers: temporaries by liveness in one arena, the rest in slots of their own."""
+
+import bisect
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from hybrid.compiler import settings
+from hybrid.compiler.kernel import Kernel
+from hybrid.compiler.layout import Layout
+from hybrid.compiler.views import Buffer, Role, View
+
+ALIGNMENT = 64
+# A call's argument block is a list of addresses. Inputs and outputs follow these three.
+NOWHERE, CONSTANTS, ARENA = range(3)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+class Step(Protocol):
+    workspace: Buffer | None  # Memory that the steps of one kernel pass between them.
+
+
+class _Arena:
+    """Best fit among the holes that dead buffers left."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._holes: list[tuple[int, int]] = []  # (start, end), in order and never adjacent
+
+    def take(self, size: int) -> int:
+        fitting = [(end - start, i) for i, (start, end) in enumerate(self._holes) if end - start >= size]
+        if fitting:
+            start, end = self._holes.pop(min(fitting)[1])
+            self.give_back(start + size, end)
+            return start
+        ends_in_hole = self._holes and self._holes[-1][1] == self.size
+        start = self._holes.pop()[0] if ends_in_hole else self.size
+        self.size = start + size
+        return start
+
+    def give_back(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        i = bisect.bisect(self._holes, (start, end))
+        if i < len(self._holes) and self._holes[i][0] == end:
+            end = self._holes.pop(i)[1]
+        if i and self._holes[i - 1][1] == start:
+            i, start = i - 1, self._holes.pop(i - 1)[0]
+        self._holes.insert(i, (start, end))
+
+
+class MemoryPlan:
+    """The slot and offset of each buffer. `schedule` has the steps of each kernel."""
+
+    def __init__(
+        self, kernels: Sequence[Kernel], schedule: Sequence[Sequence[Step]], layout: Layout
+    ) -> None:
+        touched = [
+            kernel.buffers + [step.workspace for step in steps if step.workspace]
+            for kernel, steps in zip(kernels, schedule, strict=True)
+        ]
+        last_use = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
+        temporaries = [buffer for buffer in last_use if buffer.role is Role.TEMPORARY]
+        # Without the arena, a sanitizer sees a kernel that runs into its neighbour.
+        separate = [] if settings.is_enabled("memory") else temporaries
+        self.allocated = [*(view.buffer for view in layout.outputs), *separate]  # For each call.
+        self.outputs = len(layout.outputs)
+        slots = enumerate((*(view.buffer for view in layout.inputs), *self.allocated), ARENA + 1)
+        self._places = {buffer: (slot, 0) for slot, buffer in slots}
+
+        constants: dict[bytes, int] = {}
+        arena = _Arena()
+        for i, buffers in enumerate(touched):
+            distinct = list(dict.fromkeys(buffers))
+            for buffer in distinct:
+                if buffer.role is Role.CONSTANT:
+                    word = buffer.constant.ljust(8, b"\0")
+                    self._places[buffer] = CONSTANTS, 8 * constants.setdefault(word, len(constants))
+                elif buffer.role is Role.COUNTER:
+                    self._places[buffer] = NOWHERE, 0
+                elif buffer not in self._places:
+                    self._places[buffer] = ARENA, arena.take(round_up(buffer.nbytes, ALIGNMENT))
+            for buffer in distinct:
+                slot, start = self._places[buffer]
+                if slot == ARENA and last_use[buffer] == i:
+                    arena.give_back(start, start + round_up(buffer.nbytes, ALIGNMENT))
+        self.arena_size = arena.size
+        self.constants = np.frombuffer(bytearray(b"".join(constants) or 8), np.int64)
+        settings.show("memory", self)
+
+    def address(self, view: View) -> tuple[int, int]:
+        """The slot of the view's first element, and its offset in bytes."""
+        slot, start = self._places[view.buffer]
+        return slot, start + view.offset * view.buffer.itemsize
+
+    def __str__(self) -> str:
+        return f"arena of {self.arena_size} bytes, {len(self.constants)} constants"

@@ -1,0 +1,35 @@
+"""The environment variables that steer the compiler. They are read when a plan is built."""
+
+import os
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from hybrid.core.errors import MXNetError
+
+OPTIONAL_STAGES = ("rewrite", "winograd", "hoist", "layout", "fuse", "memory")
+
+
+def _is_set(name: str) -> bool:
+    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def strict_by_default() -> bool:
+    return _is_set("HYBRID_STRICT")
+
+
+def is_enabled(stage: str) -> bool:
+    disabled = os.environ.get("HYBRID_DISABLE", "").replace(",", " ").split()
+    if unknown := [name for name in disabled if name not in OPTIONAL_STAGES]:
+        raise MXNetError(f"HYBRID_DISABLE names {unknown[0]!r}; the stages are {OPTIONAL_STAGES}")
+    return stage not in disabled
+
+
+def show(stage: str, result: object) -> None:
+    if _is_set("HYBRID_DUMP"):
+        print(f"--- {stage}\n{result}", file=sys.stderr)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("HYBRID_CACHE_DIR") or platformdirs.user_cache_dir("hybrid"))

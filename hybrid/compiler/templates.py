@@ -1,0 +1,137 @@
+"""The forms in which both back ends take the heavy primitives, and the pass that makes them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from hybrid.core import primitives as p
+from hybrid.core.dispatch import Kind, Primitive
+from hybrid.core.dtypes import FLOAT16, FLOAT32
+from hybrid.core.graph import Graph, Node, node_of
+from hybrid.core.value import Shape, Shaped, Spec
+
+
+@dataclass(frozen=True)
+class Phase:
+    """An ordinary convolution that fills these positions of the spatial axes."""
+
+    window: p.Window
+    positions: p.Region
+
+
+@dataclass(frozen=True)
+class PhasedConv(Primitive):
+    """(x, filters of each phase) -> y. Filters are (groups, outputs, inputs, *size).
+
+    A convolution is one phase. A transposed one has a phase for each remainder of its stride,
+    with just the taps that reach those positions, so nothing is multiplied by an inserted zero.
+    """
+
+    phases: tuple[Phase, ...]
+    groups: int
+    channels: int
+    extents: Shape
+    winograd: int = 0  # The side of an output tile, if filters are in Winograd's domain.
+    kind = Kind.TEMPLATE
+    name = "conv"
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec((inputs[0].shape[0], self.channels, *self.extents), inputs[0].dtype)
+
+    def is_depthwise(self, x: Shaped) -> bool:
+        return self.groups == self.channels == x.shape[1] > 1
+
+
+@dataclass(frozen=True)
+class SplitFilterGrad(Primitive):
+    """(x, y) -> the filter gradient of each of `splits` runs of positions, stacked on axis 0.
+
+    Small filters over large maps would otherwise leave most threads with nothing to do.
+    """
+
+    window: p.Window
+    groups: int
+    splits: int
+    kind = Kind.TEMPLATE
+    name = "filtergrad"
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        x, y = inputs
+        return Spec((self.splits * y.shape[1], x.shape[1] // self.groups, *self.window.size), x.dtype)
+
+    def is_depthwise(self, x: Shaped, y: Shaped) -> bool:
+        return self.groups == x.shape[1] == y.shape[1] > 1
+
+
+def to_templates(graph: Graph, count_splits: Callable[[SplitFilterGrad, Node, Node], int]) -> Graph:
+    def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.kind is Kind.TEMPLATE and node.dtype == FLOAT16:
+            wide = node_of(node.primitive, *[node_of(p.Cast(FLOAT32), x) for x in inputs])
+            return node_of(p.Cast(FLOAT16), convert(wide, wide.inputs))
+        match node.primitive:
+            case p.Conv(window, groups):
+                phase = Phase(window, p.whole(window.positions))
+                conv = PhasedConv((phase,), groups, node.shape[1], window.positions)
+                return node_of(conv, inputs[0], _grouped(inputs[1], groups))
+            case p.ConvInputGrad(window, groups):
+                return _transposed(inputs[0], _grouped(inputs[1], groups), window)
+            case p.ConvFilterGrad(window, groups):
+                whole = SplitFilterGrad(window, groups, 1)
+                splits = count_splits(whole, *inputs)
+                parts = node_of(replace(whole, splits=splits), *inputs)
+                if splits == 1:
+                    return parts
+                total = node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *node.shape)))
+                return _reshaped(total, node.shape)
+        return node.on(inputs)
+
+    return graph.map(convert)
+
+
+def _reshaped(x: Node, shape: Shape) -> Node:
+    return node_of(p.Reshape(shape), x)
+
+
+def _grouped(filters: Node, groups: int) -> Node:
+    return _reshaped(filters, (groups, filters.shape[0] // groups, *filters.shape[1:]))
+
+
+def _transposed(y: Node, filters: Node, window: p.Window) -> Node:
+    swapped = node_of(p.Transpose((0, 2, 1, *range(3, len(filters.shape)))), filters)
+    per_axis = zip(window.extents, window.size, window.stride, window.dilate, window.pad, strict=True)
+    phases, phase_filters = [], []
+    for choice in itertools.product(*[list(_axis_phases(*axis)) for axis in per_axis]):
+        positions, taps, dilate, pad = zip(*choice, strict=True)
+        counts, size = tuple(map(len, positions)), tuple(map(len, taps))
+        ones = (1,) * len(size)
+        phases.append(Phase(p.Window(window.positions, counts, size, ones, dilate, pad), positions))
+        phase_filters.append(node_of(p.Slice((*p.whole(swapped.shape[:3]), *taps)), swapped))
+    groups, channels = swapped.shape[0], math.prod(swapped.shape[:2])
+    return node_of(PhasedConv(tuple(phases), groups, channels, window.extents), y, *phase_filters)
+
+
+def _axis_phases(
+    extent: int, size: int, stride: int, dilate: int, pad: int
+) -> Iterator[tuple[range, range, int, int]]:
+    """Each phase's positions, its taps from last to first, and their dilation and padding."""
+    common = math.gcd(stride, dilate)
+    for first in range(min(stride, extent)):
+        reaching = [tap for tap in range(size) if (first + pad - tap * dilate) % stride == 0]
+        taps = range(reaching[-1], -1, -(stride // common)) if reaching else range(0)
+        shift = (first + pad - taps[0] * dilate) // stride if taps else 0
+        yield range(first, extent, stride), taps, dilate // common, -shift
+
+
+def in_three_axes(window: p.Window) -> dict[str, Shape]:
+    """The fields of a kernel's `Window` struct. Missing axes come first, at size 1."""
+    missing = 3 - len(window.size)
+    return {
+        name: (int(name != "pad"),) * missing + getattr(window, name)
+        for name in ("extents", "positions", "size", "stride", "dilate", "pad")
+    }
+
+
+def one_tap(positions: Shape) -> p.Window:
+    ones = (1,) * len(positions)
+    return p.Window(positions, positions, ones, ones, ones, (0,) * len(positions))
