@@ -16,7 +16,7 @@ from hybrid.compiler.layout import lay_out
 from hybrid.compiler.rewrite import rewrite
 from hybrid.core.context import Context
 from hybrid.core.errors import NotCompiledError, NotCompiledWarning
-from hybrid.core.graph import Graph
+from hybrid.core.graph import Graph, Node
 from hybrid.core.value import Shape, Value
 
 _warned_of_compiler = False
@@ -73,6 +73,7 @@ class _CompiledPlan(Plan):
         self._used = [i for i, node in enumerate(graph.inputs) if node in read]
         rest = Graph((*(graph.inputs[i] for i in self._used), *hoisted), graph.outputs)
         input_strides = {i: strides[node] for i, node in enumerate(rest.inputs) if node in strides}
+        rest = rest.map(Node.on)  # Hoisted nodes become plain inputs.
         self._public = len(graph.outputs) - request.private_outputs
         layout = lay_out(rest, input_strides, self._public, backend.needs_adjacent_channels)
         settings.show("layout", layout)

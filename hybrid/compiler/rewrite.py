@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Primitive
-from hybrid.core.graph import Graph, Node, node_of
+from hybrid.core.graph import Graph, Node, input_like, node_of
 
 Rule: TypeAlias = Callable[["Rewriter", Node], Node | None]  # None declines.
 _RULES: dict[type[Primitive], list[Rule]] = defaultdict(list)
@@ -43,12 +43,13 @@ class Rewriter:
 def rewrite(graph: Graph, stable: Collection[int]) -> Graph:
     """`stable` lists the inputs that seldom change, on which extra work is free."""
     build = Rewriter()
-    build.stable.update(graph.inputs[i] for i in stable)
-    new = {node: node for node in graph.inputs}
+    # Fresh inputs, so that no rule looks behind a value that the forward pass saved.
+    new = {node: input_like(node) for node in graph.inputs}
+    build.stable.update(new[graph.inputs[i]] for i in stable)
     for node in graph.nodes:
         new[node] = build(node.primitive, *[new[source] for source in node.inputs])
         build.uses[new[node]] += graph.uses(node)
-    return Graph(graph.inputs, [new[node] for node in graph.outputs])
+    return Graph([new[node] for node in graph.inputs], [new[node] for node in graph.outputs])
 
 
 def rule(*kinds: type[Primitive]) -> Callable[[Rule], Rule]:
