@@ -4,7 +4,19 @@ from hybrid import ndarray, nn, symbol
 from hybrid import ndarray as nd
 from hybrid import symbol as sym
 from hybrid._version import VERSION as __version__
-from hybrid.compat import base, context, gluon, optimizer, random
+from hybrid.compat import (
+    base,
+    context,
+    gluon,
+    image,
+    io,
+    metric,
+    operator,
+    optimizer,
+    random,
+    recordio,
+    test_utils,
+)
 from hybrid.core.context import Context, cpu, current_context, gpu, num_gpus
 from hybrid.core.errors import MXNetError, NotCompiledError, NotCompiledWarning
 from hybrid.ndarray import autograd
@@ -25,15 +37,21 @@ __all__ = [
     "current_context",
     "gluon",
     "gpu",
+    "image",
     "init",
     "initializer",
+    "io",
     "lr_scheduler",
+    "metric",
     "nd",
     "ndarray",
     "nn",
     "num_gpus",
+    "operator",
     "optimizer",
     "random",
+    "recordio",
     "sym",
     "symbol",
+    "test_utils",
 ]

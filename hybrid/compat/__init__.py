@@ -4,7 +4,19 @@ import sys
 from types import ModuleType
 
 from hybrid import ndarray, symbol
-from hybrid.compat import base, context, gluon, optimizer, random
+from hybrid.compat import (
+    base,
+    context,
+    gluon,
+    image,
+    io,
+    metric,
+    operator,
+    optimizer,
+    random,
+    recordio,
+    test_utils,
+)
 from hybrid.formats import params, symbol_json
 from hybrid.ndarray import autograd
 from hybrid.nn import initializer
@@ -25,6 +37,12 @@ _MODULE_PATHS = {
     "optimizer": optimizer,
     "random": random,
     "sym": symbol,
+    "image": image,
+    "io": io,
+    "metric": metric,
+    "operator": operator,
+    "recordio": recordio,
+    "test_utils": test_utils,
 }
 
 _ATTACHED = (

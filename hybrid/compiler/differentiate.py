@@ -66,7 +66,9 @@ def choose_saved(graph: Graph, ctx: Context, sources: Sequence[Collection[int]])
     seeded = [i for i, node in enumerate(graph.outputs) if sources[i] and is_float(node.dtype)]
     wanted = sorted(set().union(*sources))
     gradients = differentiate(graph, ctx, seeded, wanted, recorded=False)
-    backward = Graph((*graph.inputs, *graph.nodes, *gradients.seeds), [*gradients.by_input.values()])
+    backward = Graph(
+        (*graph.inputs, *graph.nodes, *gradients.seeds), [*gradients.by_input.values()]
+    )
     needed = {node for node in graph.nodes if backward.uses(node)}
     saved = []
     for node in reversed(graph.nodes):

@@ -48,7 +48,10 @@ class Function:
             return results
         count = len(self.sources)
         call = _Call(self, inputs, results[count:])
-        return [x.with_origin(call if self.sources[i] else None, i) for i, x in enumerate(results[:count])]
+        return [
+            x.with_origin(call if self.sources[i] else None, i)
+            for i, x in enumerate(results[:count])
+        ]
 
     def backward(self, key: Key, values: Sequence[Value]) -> dict[int, Value]:
         """Gradients by input, from the call's inputs, its saved values and the seeds."""

@@ -24,7 +24,9 @@ from hybrid.core.value import Shape
 MOST_TERMS = 56
 _LONGEST_FRAME = 8
 
-Frame: TypeAlias = tuple[p.Movement, ...]  # Applied last first, they lead back to the group's shape.
+Frame: TypeAlias = tuple[
+    p.Movement, ...
+]  # Applied last first, they lead back to the group's shape.
 
 
 @dataclass(eq=False)
@@ -123,7 +125,9 @@ class _Fuser:
     def _add_elementwise(self, node: Node) -> None:
         producers = filter(None, (self._producer(x, node.shape) for x in node.inputs))
         # Templates and reductions cannot be absorbed, so they get the first chance to absorb.
-        ranked = sorted(producers, key=lambda found: (_is_loop(found[0].group), -found[0].group.time))
+        ranked = sorted(
+            producers, key=lambda found: (_is_loop(found[0].group), -found[0].group.time)
+        )
         if not any(self._join(node, m.group, frame, m.after_reduction) for m, frame in ranked):
             self._join(node, _Group(node.shape), (), False)
 
@@ -198,7 +202,9 @@ class _Fuser:
 
     def _may_reduce(self, member: _Member, axes: tuple[int, ...]) -> bool:
         group = member.group
-        return group.template is None and group.axes in (None, axes) and group.terms < self._most_terms
+        return (
+            group.template is None and group.axes in (None, axes) and group.terms < self._most_terms
+        )
 
     def kernel(self, group: _Group) -> Kernel:
         if group.axes is None:

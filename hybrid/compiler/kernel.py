@@ -44,7 +44,9 @@ class Body:
         """The order of axes that suits most of the memory that it touches."""
 
         def moving_axes(view: View) -> int:
-            return sum(n > 1 and stride != 0 for n, stride in zip(view.shape, view.strides, strict=True))
+            return sum(
+                n > 1 and stride != 0 for n, stride in zip(view.shape, view.strides, strict=True)
+            )
 
         most = max(map(moving_axes, self.views))
         orders = [view.order for view in reversed(self.views) if moving_axes(view) == most]

@@ -84,7 +84,9 @@ class _Placer:
             is_spatial = hasattr(primitive, "window") or hasattr(primitive, "phases")
             order = channels_last(len(node.shape)) if is_spatial else range(len(node.shape))
         else:
-            full = inputs if node.kind is Kind.REDUCE else [x for x in inputs if x.shape == node.shape]
+            full = (
+                inputs if node.kind is Kind.REDUCE else [x for x in inputs if x.shape == node.shape]
+            )
             order = self._order_among(full, len(node.shape))
         return self._add(node.on(inputs), self._new_view(node, order))
 

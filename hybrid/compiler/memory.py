@@ -36,7 +36,9 @@ class _Arena:
         self._holes: list[tuple[int, int]] = []  # (start, end), in order and never adjacent
 
     def take(self, size: int) -> int:
-        fitting = [(end - start, i) for i, (start, end) in enumerate(self._holes) if end - start >= size]
+        fitting = [
+            (end - start, i) for i, (start, end) in enumerate(self._holes) if end - start >= size
+        ]
         if fitting:
             start, end = self._holes.pop(min(fitting)[1])
             self.give_back(start + size, end)

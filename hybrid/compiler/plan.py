@@ -92,15 +92,21 @@ class _CompiledPlan(Plan):
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         # A private output keeps its flat array, whose layout only the next plan knows.
         return [
-            Value(n.shape, n.dtype, self._ctx, array.reshape(n.shape) if i < self._public else array)
-            for i, (n, array) in enumerate(zip(self.graph.outputs, self._arrays(inputs), strict=True))
+            Value(
+                n.shape, n.dtype, self._ctx, array.reshape(n.shape) if i < self._public else array
+            )
+            for i, (n, array) in enumerate(
+                zip(self.graph.outputs, self._arrays(inputs), strict=True)
+            )
         ]
 
 
 def compile_plan(graph: Graph, request: Request) -> Plan:
     """Inputs must be row-major, but for those in `request.input_strides`."""
     try:
-        backend: Backend = CudaBackend(request.ctx) if request.ctx.device_type == "gpu" else CpuBackend()
+        backend: Backend = (
+            CudaBackend(request.ctx) if request.ctx.device_type == "gpu" else CpuBackend()
+        )
     except NoCompilerError as reason:
         _report_missing_compiler(str(reason), request.strict)
         return Plan(graph, request.ctx)

@@ -119,7 +119,7 @@ def drop_factor_of_one(build: Rewriter, node: Node) -> Node | None:
 
 
 def _per_filter(build: Rewriter, node: Node, operation: Primitive) -> tuple[Node, Node] | None:
-    """(y, c) if `node` is `operation(y, c)`, c is stable and per channel, and y has no other use."""
+    """(y, c) if `node` is `operation(y, c)`, c is stable and per channel, and y is used once."""
     if node.primitive is not operation or len(node.shape) < 3:
         return None
     y, c = node.inputs

@@ -58,7 +58,9 @@ class SplitFilterGrad(Primitive):
 
     def infer(self, *inputs: Shaped) -> Spec:
         x, y = inputs
-        return Spec((self.splits * y.shape[1], x.shape[1] // self.groups, *self.window.size), x.dtype)
+        return Spec(
+            (self.splits * y.shape[1], x.shape[1] // self.groups, *self.window.size), x.dtype
+        )
 
     def is_depthwise(self, x: Shaped, y: Shaped) -> bool:
         return self.groups == x.shape[1] == y.shape[1] > 1
@@ -99,7 +101,9 @@ def _grouped(filters: Node, groups: int) -> Node:
 
 def _transposed(y: Node, filters: Node, window: p.Window) -> Node:
     swapped = node_of(p.Transpose((0, 2, 1, *range(3, len(filters.shape)))), filters)
-    per_axis = zip(window.extents, window.size, window.stride, window.dilate, window.pad, strict=True)
+    per_axis = zip(
+        window.extents, window.size, window.stride, window.dilate, window.pad, strict=True
+    )
     phases, phase_filters = [], []
     for choice in itertools.product(*[list(_axis_phases(*axis)) for axis in per_axis]):
         positions, taps, dilate, pad = zip(*choice, strict=True)

@@ -36,6 +36,8 @@ class Context:
     def __new__(cls, device_type: str | Context, device_id: int = 0) -> Context:
         if isinstance(device_type, Context):
             return device_type
+        if device_type in ("cpu_pinned", "cpu_shared"):  # MXNet's names for kinds of host memory.
+            device_type, device_id = "cpu", 0
         if device_type not in ("cpu", "gpu") or int(device_id) != device_id or device_id < 0:
             raise ValueError(f"expected cpu(i) or gpu(i), got {device_type}({device_id!r})")
         context = super().__new__(cls)

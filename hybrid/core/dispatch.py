@@ -23,6 +23,10 @@ class Kind(enum.Enum):
     ASSEMBLE = enum.auto()  # Its inputs, written into regions of one array.
     REDUCE = enum.auto()
     TEMPLATE = enum.auto()  # A tuned kernel whose results pass through a `store` hook.
+    GATHER = enum.auto()  # Elementwise, but for a load from a computed place.
+    ROUTINE = enum.auto()  # A kernel that writes its result in an order of its own.
+    CHECK = enum.auto()  # Its first input, or an error that depends on the others.
+    OPAQUE = enum.auto()  # Has no kernel.
 
 
 class Primitive:

@@ -15,6 +15,10 @@ class OperandError(MXNetError, ValueError):
     """An operator got a shape, dtype, context or attribute that it cannot work with."""
 
 
+class IndexRangeError(MXNetError, IndexError):
+    """An array of indices holds one that is out of range."""
+
+
 class FormatError(MXNetError, ValueError):
     """A file is damaged or is not what it was taken for."""
 

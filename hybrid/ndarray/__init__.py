@@ -6,9 +6,9 @@ from typing import Any as _Any
 from hybrid.core.context import wait_for_devices as waitall
 from hybrid.ndarray import autograd as _autograd
 from hybrid.ndarray import tape as _tape
-from hybrid.ndarray.ndarray import NDArray, array
 from hybrid.ndarray.invoke import Pending as _Pending
 from hybrid.ndarray.invoke import invoke as _invoke
+from hybrid.ndarray.ndarray import NDArray, array
 from hybrid.ops import namespace as _namespace
 
 __all__ = ["NDArray", "array", "waitall"]

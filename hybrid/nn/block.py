@@ -59,7 +59,9 @@ class Block(Revised):
         if prefix is None:
             hint = self._alias()
             prefix = (
-                parent._child_names.get(None, hint) if parent is not None else unique_name(None, hint)
+                parent._child_names.get(None, hint)
+                if parent is not None
+                else unique_name(None, hint)
             ) + "_"
         if params is not None:
             self._params = ParameterDict(params.prefix, params)

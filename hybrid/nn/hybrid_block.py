@@ -71,7 +71,7 @@ class HybridBlock(Block):
         self._revise()
 
     def plan(self, *args: Any, **kwargs: Any) -> Plan:
-        """The compiled forward pass for these arguments in the current mode. Print it to read it."""
+        """The compiled forward pass for these arguments in the current mode. It can be printed."""
         return (self._plans or PlanCache(strict=True)).plan(self, args, kwargs)
 
     def infer_shape(self, *args: Any) -> None:

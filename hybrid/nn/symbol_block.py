@@ -22,7 +22,7 @@ from hybrid.symbol.replay import replay
 
 
 class SymbolBlock(HybridBlock):
-    """Runs `outputs` on `inputs`. Every other variable becomes a parameter, shared with `params`."""
+    """Runs `outputs` on `inputs`. Other variables become parameters, shared with `params`."""
 
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class SymbolBlock(HybridBlock):
                 options = {} if shared else _parameter_options(node, node.name in states)
                 self.params.get(node.name, **options)
         # As in MXNet, checkpoints leave out the start that all the names have in common.
-        common = len(os.path.commonprefix(list(self.params.keys())))
+        common = len(os.path.commonprefix(list(self.params.keys())))  # noqa: RUF071 (not paths)
         self._variable_names = {name[common:]: name for name in self.params}
         self._reg_params = {key: self.params[name] for key, name in self._variable_names.items()}
 

@@ -1,19 +1,7 @@
 """MXNet's operators, by topic. Importing a topic enters its operators in the registry."""
 
-from hybrid.ops import (  # noqa: F401
-    activations,
-    binary,
-    convolution,
-    creation,
-    heads,
-    indexing,
-    normalization,
-    pooling,
-    products,
-    reductions,
-    reshaping,
-    sampling,
-    slicing,
-    softmax,
-    unary,
-)
+import importlib
+import pkgutil
+
+for _topic in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_topic.name}")

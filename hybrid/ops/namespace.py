@@ -61,4 +61,6 @@ def add_methods() -> None:
     for operator in OPERATORS.values():
         for name in operator.methods:
             # A symbol is named after the spelling that made it.
-            setattr(Methods, name, _method(name if OPERATORS.get(name) is operator else operator.name))
+            setattr(
+                Methods, name, _method(name if OPERATORS.get(name) is operator else operator.name)
+            )

@@ -1,7 +1,7 @@
 """`mxnet.gluon`."""
 
 from hybrid import nn
-from hybrid.compat.gluon import block, parameter
+from hybrid.compat.gluon import block, contrib, data, parameter, rnn, utils
 from hybrid.compat.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.compat.gluon.parameter import (
     Constant,
@@ -22,7 +22,11 @@ __all__ = [
     "SymbolBlock",
     "Trainer",
     "block",
+    "contrib",
+    "data",
     "loss",
     "nn",
     "parameter",
+    "rnn",
+    "utils",
 ]

@@ -1,4 +1,4 @@
-"""Aligned memory for plans. Large blocks are reused, since fresh pages cost more than most kernels."""
+"""Aligned memory for plans. Large blocks are reused: fresh pages cost more than most kernels."""
 
 import collections
 import ctypes
@@ -84,7 +84,9 @@ def empty(size: int, dtype: DType) -> np.ndarray:
     nbytes = size * dtype.itemsize
     if nbytes < _WORTH_ALIGNING:
         return np.empty(size, dtype)
-    return _aligned(nbytes).view(dtype) if nbytes < _WORTH_REUSING else np.asarray(_Lease(size, dtype))
+    return (
+        _aligned(nbytes).view(dtype) if nbytes < _WORTH_REUSING else np.asarray(_Lease(size, dtype))
+    )
 
 
 class _Arena(threading.local):

@@ -38,7 +38,9 @@ void merge(void *into, const void *from, Index count) {{
 _units: dict[tuple[object, ...], Unit] = {}
 
 
-def loop_struct(body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile) -> tuple[Struct, Unit]:
+def loop_struct(
+    body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile
+) -> tuple[Struct, Unit]:
     """A `Loop` over these coalesced axes, and the source of its body."""
     views, (width, col_strides) = body.views, cols
     # Only whether a stride is 0, 1 or something else is fixed in the source.
@@ -109,14 +111,19 @@ def _total(body: Body, i: int, block: str, index: str) -> str:
 
 def _take_in(body: Body, totals: Sequence[str], elements: Sequence[str] = ()) -> list[str]:
     return [
-        printer.accumulate(how, body.dtypes[register], totals[i], elements[i] if elements else f"v{register}")
+        printer.accumulate(
+            how, body.dtypes[register], totals[i], elements[i] if elements else f"v{register}"
+        )
         for i, (register, how) in enumerate(body.reduced)
     ]
 
 
 def _vector_loop(body: Body, inner: list[str]) -> list[str]:
     totals = [_total(body, i, "tile", "c") for i in range(len(body.reduced))]
-    return ["#pragma omp simd", *_block("for (Index c = 0; c < cols; c++)", inner + _take_in(body, totals))]
+    return [
+        "#pragma omp simd",
+        *_block("for (Index c = 0; c < cols; c++)", inner + _take_in(body, totals)),
+    ]
 
 
 def _row_reduction(body: Body, inner: list[str]) -> list[str]:
@@ -140,7 +147,9 @@ def _row_reduction(body: Body, inner: list[str]) -> list[str]:
 
 
 def _print_merge(body: Body) -> str:
-    into, others = ([_total(body, i, name, "c") for i in range(len(body.reduced))] for name in ("into", "from"))
+    into, others = (
+        [_total(body, i, name, "c") for i in range(len(body.reduced))] for name in ("into", "from")
+    )
     started = [
         f"{total} = {printer.identity(how, body.dtypes[register])};"
         for total, (register, how) in zip(into, body.reduced, strict=True)

@@ -73,10 +73,19 @@ class CpuExecutable:
 
         libraries = load_libraries(host, [code.unit for code in (runner, *table.functions)])
         functions = {code: libraries[code.unit][code.name] for code in (runner, *table.functions)}
-        self._table = table.link({c: ctypes.cast(f, ctypes.c_void_p).value or 0 for c, f in functions.items()})
+        self._table = table.link(
+            {c: ctypes.cast(f, ctypes.c_void_p).value or 0 for c, f in functions.items()}
+        )
         self._run = functions[runner]
         self._run.restype = None
-        self._run.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+        self._run.argtypes = [
+            ctypes.c_void_p,
+            ctypes.c_int64,
+            ctypes.c_char_p,
+            ctypes.c_void_p,
+            ctypes.c_int64,
+            ctypes.c_int64,
+        ]
         self._steps, self._count = allocator.address_of(self._table) + start, len(steps)
         self._constants = allocator.address_of(memory.constants)
         self._slots = struct.Struct(f"{3 + len(layout.inputs) + len(memory.allocated)}P")

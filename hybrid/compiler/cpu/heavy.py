@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from hybrid.compiler.cpu.bodies import loop_struct
 from hybrid.compiler.cpu.host import Host, level2_bytes, thread_count
 from hybrid.compiler.cpu.select import Pack, PackedMatmul, filter_grad_blocks
-from hybrid.compiler.cpu.steps import Code, Data, Step, even_block, struct, task_count, template_code
+from hybrid.compiler.cpu.steps import (
+    Code,
+    Data,
+    Step,
+    even_block,
+    struct,
+    task_count,
+    template_code,
+)
 from hybrid.compiler.kernel import Body, Kernel
-from hybrid.compiler.memory import ceil_div, round_up
+from hybrid.compiler.memory import ceil_div
 from hybrid.compiler.structs import Struct
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, in_three_axes, one_tap
 from hybrid.compiler.views import View, coalesce, new_view
@@ -27,7 +34,10 @@ _BLOCK_POSITIONS = 96
 
 
 def _store(body: Body, row_axes: Sequence[int], col_axis: int) -> Struct:
-    rows, (cols,) = coalesce(body.shape, row_axes, body.views), coalesce(body.shape, [col_axis], body.views)
+    rows, (cols,) = (
+        coalesce(body.shape, row_axes, body.views),
+        coalesce(body.shape, [col_axis], body.views),
+    )
     return loop_struct(body, rows, cols, "results")[0]
 
 
@@ -38,7 +48,9 @@ def _store_by_position(body: Body) -> Struct:
 def _image(view: View) -> Struct:
     steps = (0,) * (5 - len(view.shape)) + view.strides[2:]
     batch_step, channel_step = view.strides[:2]
-    return struct("vector.h", "Image", ref=view, batch_step=batch_step, channel_step=channel_step, steps=steps)
+    return struct(
+        "vector.h", "Image", ref=view, batch_step=batch_step, channel_step=channel_step, steps=steps
+    )
 
 
 def _window(window: p.Window) -> Struct:
@@ -114,7 +126,9 @@ class Scheduler:
             group_step=filters.strides[0],
             filter_step=filters.strides[1],
             channel_step=filters.strides[2],
-            tap_offsets=Data(_tap_shifts(size) @ np.array((0,) * (3 - len(size)) + filters.strides[3:])),
+            tap_offsets=Data(
+                _tap_shifts(size) @ np.array((0,) * (3 - len(size)) + filters.strides[3:])
+            ),
             winograd=winograd,
             block_channels=block,
         )
@@ -167,7 +181,9 @@ class Scheduler:
             most_rows = max(4 * tile_rows, ceil_div(rows, ceil_div(wanted // 2 or 1, panels)))
         else:
             block_panels = panels
-            most_rows = max(4 * tile_rows, min(ceil_div(rows, wanted), max(cached // 2, 8 * tile_rows)))
+            most_rows = max(
+                4 * tile_rows, min(ceil_div(rows, wanted), max(cached // 2, 8 * tile_rows))
+            )
         block_rows = even_block(rows, min(most_rows, _BLOCK_ROWS), tile_rows)
         if not rows_first:
             block_panels = even_block(panels, panels * ceil_div(rows, block_rows) // wanted)
@@ -194,7 +210,9 @@ class Scheduler:
         scratch = elements * self._item + block_rows * _PATCH_BYTES
         return Step(self._code("conv.c", "conv"), arguments, tasks, scratch)
 
-    def _winograd(self, m: int, x: View, packed: View, window: p.Window, store: Struct) -> list[Step]:
+    def _winograd(
+        self, m: int, x: View, packed: View, window: p.Window, store: Struct
+    ) -> list[Step]:
         channels, cols, points = x.shape[1], self._body.shape[1], (m + 2) ** 2
         tiles = x.shape[0] * math.prod(ceil_div(n, m) for n in window.positions)
         panels, tile_rows = ceil_div(cols, self._panel), self._host.tile_rows
@@ -258,12 +276,22 @@ class Scheduler:
             block_positions=block_positions,
             packed_offsets=Data(np.arange(block_positions) * packed_step),
         )
-        elements = block_positions * (self._panel + packed_step) + block_panels * block_filters * self._panel
+        elements = (
+            block_positions * (self._panel + packed_step)
+            + block_panels * block_filters * self._panel
+        )
         scratch = elements * self._item + block_positions * _PATCH_BYTES
         return Step(self._code("conv.c", "filter_grad"), arguments, tasks * grad.splits, scratch)
 
     def _channelwise(
-        self, x: View, second: View, window: p.Window, store: Struct, lines: int, parts: int, mode: int
+        self,
+        x: View,
+        second: View,
+        window: p.Window,
+        store: Struct,
+        lines: int,
+        parts: int,
+        mode: int,
     ) -> Struct:
         return struct(
             "channelwise.h",
@@ -279,11 +307,20 @@ class Scheduler:
         )
 
     def _by_lines(
-        self, file: str, name: str, x: View, second: View, window: p.Window, body: Body, mode: int = 0
+        self,
+        file: str,
+        name: str,
+        x: View,
+        second: View,
+        window: p.Window,
+        body: Body,
+        mode: int = 0,
     ) -> Step:
         lines = body.shape[0] * math.prod(body.shape[2:-1])
         parts = min(lines, task_count(math.prod(body.shape) * (window.taps + 4) / self._lanes))
-        arguments = self._channelwise(x, second, window, _store_by_position(body), lines, parts, mode)
+        arguments = self._channelwise(
+            x, second, window, _store_by_position(body), lines, parts, mode
+        )
         tile = max(_RUN, body.shape[-1] * (name == "unpool")) * self._panel * self._item
         sources = math.prod(window.size[:-1]) * _SOURCE_BYTES
         return Step(self._code(file, name), arguments, parts, tile + sources)
@@ -291,7 +328,9 @@ class Scheduler:
     def _pool(self, pool: p.Pool | p.Unpool, x: View, chosen: Sequence[View]) -> Step:
         how = "sum of chosen" if chosen else getattr(pool, "how", "sum")
         second = chosen[0] if chosen else x
-        return self._by_lines("pool.c", pool.name, x, second, pool.window, self._body, _POOL_MODES.index(how))
+        return self._by_lines(
+            "pool.c", pool.name, x, second, pool.window, self._body, _POOL_MODES.index(how)
+        )
 
     def _depthwise_filter_grad(self, grad: SplitFilterGrad, x: View, y: View) -> Step:
         channels, window = x.shape[1], grad.window

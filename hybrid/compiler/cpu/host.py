@@ -71,7 +71,9 @@ def _probe(named: str, target: str) -> Host:
             macros = "\n".join(sorted(probe.stdout.splitlines()))
             return Host((*compiler, *flags, *wide), macros, name, width, across)
     said = probe.stderr.strip().partition("\n")[0]
-    raise NoCompilerError(f"the C compiler '{shlex.join([*compiler, *flags])}' does not work ({said})")
+    raise NoCompilerError(
+        f"the C compiler '{shlex.join([*compiler, *flags])}' does not work ({said})"
+    )
 
 
 def _read(path: str) -> str:
@@ -83,8 +85,12 @@ def _read(path: str) -> str:
 
 def _cores() -> int:
     """The cores that this process may use. Threads beyond a container's quota only wait."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    old_style = _read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _read("/sys/fs/cgroup/cpu/cpu.cfs_period_us")
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    old_style = _read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _read(
+        "/sys/fs/cgroup/cpu/cpu.cfs_period_us"
+    )
     limit = (_read("/sys/fs/cgroup/cpu.max") or old_style).split()
     if len(limit) == 2 and limit[0].isdigit():
         return min(cores, math.ceil(int(limit[0]) / int(limit[1])))

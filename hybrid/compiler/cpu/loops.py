@@ -57,7 +57,9 @@ def reduction_steps(before: Body, after: Body) -> list[Step]:
     chunks = kept_size // kept_run * ceil_div(kept_run, chunk)
     splits = 1 if chunks >= 2 * thread_count() else max(1, min(wanted // chunks, reduced_size))
     block_size = len(before.reduced) * TOTALS * INT64.itemsize
-    partial = new_view(INT64, (chunks * splits * block_size // INT64.itemsize * (splits > 1),), (0,))
+    partial = new_view(
+        INT64, (chunks * splits * block_size // INT64.itemsize * (splits > 1),), (0,)
+    )
     arguments = struct(
         "loops.c",
         "Reduction",

@@ -82,7 +82,11 @@ def _winograd_side(conv: PhasedConv, x: Node, host: Host, is_stable: bool) -> in
         tiles = x.shape[0] * math.prod(ceil_div(n, side or 1) for n in window.positions)
         points = (side + 2) ** 2 if side else 9
         transform_in, transform_out = _TRANSFORM_COST.get(side, (0, 0))
-        work = points * channels * vectors_out + transform_in * vectors_in + transform_out * vectors_out
+        work = (
+            points * channels * vectors_out
+            + transform_in * vectors_in
+            + transform_out * vectors_out
+        )
         filter_bytes = points * channels * vectors_out * host.vector_bytes
         streaming = filter_bytes * _STREAM_COST * (filter_bytes > level2_bytes() // 4)
         return tiles * work + streaming + filter_bytes * _PACK_COST * (not is_stable)
@@ -90,7 +94,9 @@ def _winograd_side(conv: PhasedConv, x: Node, host: Host, is_stable: bool) -> in
     return min((0, 2, 4), key=cost)
 
 
-def filter_grad_blocks(grad: SplitFilterGrad, x: Shaped, y: Shaped, host: Host) -> tuple[int, int, int]:
+def filter_grad_blocks(
+    grad: SplitFilterGrad, x: Shaped, y: Shaped, host: Host
+) -> tuple[int, int, int]:
     """The filters and the panels of one task, and the tasks of one split."""
     panel = host.panel(x.dtype)
     if grad.is_depthwise(x, y):

@@ -32,7 +32,11 @@ def _by_value(launch: Launch, memory: MemoryPlan) -> np.ndarray:
 
 class CudaExecutable:
     def __init__(
-        self, ctx: Context, kernels: Sequence[Kernel], schedule: Sequence[list[Launch]], layout: Layout
+        self,
+        ctx: Context,
+        kernels: Sequence[Kernel],
+        schedule: Sequence[list[Launch]],
+        layout: Layout,
     ) -> None:
         memory = MemoryPlan(kernels, schedule, layout)
         launches = [launch for launches in schedule for launch in launches]

@@ -31,7 +31,14 @@ class Launch:
 
 
 def _launch(
-    file: str, struct: str, function: str, hooks: Sequence[Hook], blocks: int, before: str = "", /, **fields: Any
+    file: str,
+    struct: str,
+    function: str,
+    hooks: Sequence[Hook],
+    blocks: int,
+    before: str = "",
+    /,
+    **fields: Any,
 ) -> Launch:
     words = [Struct(f"cuda/cu/{file}", struct, **fields), *(hook.words for hook in hooks)]
     return Launch(kernel_source(file, struct, function, hooks, before), words, blocks)
@@ -49,14 +56,24 @@ def schedule(kernel: Kernel) -> list[Launch]:
         return _reduction(kernel.before, body)
     if kernel.template is None:
         store = [hook(body, body.order)]
-        return [_launch("elementwise.cuh", "Elementwise", "elementwise", store, _blocks_for(size), size=size)]
+        return [
+            _launch(
+                "elementwise.cuh", "Elementwise", "elementwise", store, _blocks_for(size), size=size
+            )
+        ]
     primitive, (x, *others) = kernel.template.primitive, kernel.operands
     match primitive:
         case p.Matmul():
             return [_matmul(x, others[0], body)]
         case PhasedConv():
             return [
-                _conv(primitive, phase.window, x, w, body.within((*p.whole(body.shape[:2]), *phase.positions)))
+                _conv(
+                    primitive,
+                    phase.window,
+                    x,
+                    w,
+                    body.within((*p.whole(body.shape[:2]), *phase.positions)),
+                )
                 for phase, w in zip(primitive.phases, others, strict=True)
             ]
         case SplitFilterGrad():
@@ -64,7 +81,9 @@ def schedule(kernel: Kernel) -> list[Launch]:
     assert isinstance(primitive, p.Pool | p.Unpool)
     mode = "SUM_CHOSEN" if others else getattr(primitive, "how", "sum").upper()
     second = _whole(others[0] if others else x)
-    return [_channelwise(f"{primitive.name}<{mode}>", _patches(x, primitive.window), second, x, body)]
+    return [
+        _channelwise(f"{primitive.name}<{mode}>", _patches(x, primitive.window), second, x, body)
+    ]
 
 
 def _power_of_two_above(number: int) -> int:
@@ -74,7 +93,10 @@ def _power_of_two_above(number: int) -> int:
 def _reduction(before: Body, after: Body) -> list[Launch]:
     axes, order = before.reduced[0][1].axes, [a for a in before.order if before.shape[a] != 1]
     kept_axes = [axis for axis in order if axis not in axes]
-    hooks = [hook(before, kept_axes + [a for a in order if a in axes]), hook(after, kept_axes, "totals")]
+    hooks = [
+        hook(before, kept_axes + [a for a in order if a in axes]),
+        hook(after, kept_axes, "totals"),
+    ]
     kept, reduced = math.prod(after.shape), math.prod(before.shape[axis] for axis in axes)
 
     def team_for(length: int, adjacent: bool) -> int:
@@ -144,8 +166,13 @@ def _stacked(stack: View) -> Struct:
 def _product(sums_rows: bool, store: Hook, like: View, **fields: Any) -> Launch:
     fields = {"splits": 1, "split_step": 0} | fields
     tiles = ceil_div(fields["rows"], _TILE) * ceil_div(fields["cols"], _TILE)
-    blocks, function = tiles * fields["groups"] * fields["splits"], f"product<{str(sums_rows).lower()}>"
-    return _launch("product.cuh", "Product", function, [store], blocks, real_type(like.dtype), **fields)
+    blocks, function = (
+        tiles * fields["groups"] * fields["splits"],
+        f"product<{str(sums_rows).lower()}>",
+    )
+    return _launch(
+        "product.cuh", "Product", function, [store], blocks, real_type(like.dtype), **fields
+    )
 
 
 def _matmul(a: View, b: View, body: Body) -> Launch:
@@ -167,7 +194,10 @@ def _matmul(a: View, b: View, body: Body) -> Launch:
 def _conv(conv: PhasedConv, window: p.Window, x: View, filters: View, body: Body) -> Launch:
     if conv.is_depthwise(x) and window.taps:
         # Each group has one filter of one channel, so the groups can stand for the channels.
-        shape, strides = (1, 1, x.shape[1], *window.size), (0, 0, filters.strides[0], *filters.strides[3:])
+        shape, strides = (
+            (1, 1, x.shape[1], *window.size),
+            (0, 0, filters.strides[0], *filters.strides[3:]),
+        )
         second = _stacked(View(filters.buffer, filters.offset, shape, strides))
         return _channelwise("depthwise", _patches(x, window), second, x, body)
     cols = conv.channels // conv.groups
@@ -188,7 +218,9 @@ def _filter_grad(grad: SplitFilterGrad, x: View, y: View, body: Body) -> Launch:
     window, positions = grad.window, y.shape[0] * math.prod(y.shape[2:])
     if grad.is_depthwise(x, y):
         body = body.reshaped((grad.splits, x.shape[1], *window.size))
-        return _channelwise("depthwise_filter_grad", _patches(x, window), _whole(y), x, body, positions)
+        return _channelwise(
+            "depthwise_filter_grad", _patches(x, window), _whole(y), x, body, positions
+        )
     channels, filters = x.shape[1] // grad.groups, y.shape[1] // grad.groups
     cols = channels * window.taps
     return _product(
@@ -206,10 +238,19 @@ def _filter_grad(grad: SplitFilterGrad, x: View, y: View, body: Body) -> Launch:
     )
 
 
-def _channelwise(function: str, x: Struct, second: Struct, like: View, body: Body, positions: int = 0) -> Launch:
+def _channelwise(
+    function: str, x: Struct, second: Struct, like: View, body: Body, positions: int = 0
+) -> Launch:
     size, store = math.prod(body.shape), hook(body, channels_last(len(body.shape)), "result")
     return _launch(
-        *("channelwise.cuh", "Channelwise", function, [store], _blocks_for(size), real_type(like.dtype)),
+        *(
+            "channelwise.cuh",
+            "Channelwise",
+            function,
+            [store],
+            _blocks_for(size),
+            real_type(like.dtype),
+        ),
         x=x,
         second=second,
         size=size,
@@ -223,5 +264,9 @@ def count_splits(grad: SplitFilterGrad, x: Node, y: Node) -> int:
     if grad.is_depthwise(x, y):
         blocks = ceil_div(filters * math.prod(patch), THREADS)
     else:
-        blocks = grad.groups * ceil_div(filters // grad.groups, _TILE) * ceil_div(math.prod(patch), _TILE)
+        blocks = (
+            grad.groups
+            * ceil_div(filters // grad.groups, _TILE)
+            * ceil_div(math.prod(patch), _TILE)
+        )
     return max(1, min(_BUSY_BLOCKS // max(blocks, 1), y.shape[0] * math.prod(y.shape[2:]) // 256))

@@ -42,7 +42,8 @@ struct Arguments {{
   {hooks}
 }};
 
-extern "C" __global__ void __launch_bounds__(THREADS) {entry}(Slots slots, const Arguments arguments) {{
+extern "C" __global__ void __launch_bounds__(THREADS)
+{entry}(Slots slots, const Arguments arguments) {{
   {function}(slots, arguments.step, {passed});
 }}
 """
@@ -62,7 +63,11 @@ def hook(body: Body, axes: Sequence[int], given: str = "") -> Hook:
     loops = coalesce(body.shape, axes, views)
 
     def element(i: int) -> str:
-        return f"at[{i}]" if printer.is_counter(body, i) else f"*({TRAITS[views[i].dtype].stored} *)at[{i}]"
+        return (
+            f"at[{i}]"
+            if printer.is_counter(body, i)
+            else f"*({TRAITS[views[i].dtype].stored} *)at[{i}]"
+        )
 
     lines = printer.print_given(body, lambda i: f"totals.t{i}" if given == "totals" else given)
     lines += printer.print_loads(body, element) + printer.print_steps(body, element)
@@ -77,18 +82,28 @@ def hook(body: Body, axes: Sequence[int], given: str = "") -> Hook:
         parameters=", Totals &totals" if body.reduced else parameters,
         lines=printer.indent(lines, 2),
     )
-    steps = [[s * view.buffer.itemsize for s, view in zip(strides, views, strict=True)] for _, strides in loops]
+    steps = [
+        [s * view.buffer.itemsize for s, view in zip(strides, views, strict=True)]
+        for _, strides in loops
+    ]
     return Hook(name, text, [[extent for extent, _ in loops], views, steps])
 
 
 def totals_struct(body: Body) -> str:
     """The running results of a reduction. None is wider than 8 bytes."""
-    reduced = [(f"t{i}", how, body.dtypes[register]) for i, (register, how) in enumerate(body.reduced)]
-    fields = [f"{TRAITS[dtype].held if is_float(dtype) else 'long long'} {name};" for name, _, dtype in reduced]
+    reduced = [
+        (f"t{i}", how, body.dtypes[register]) for i, (register, how) in enumerate(body.reduced)
+    ]
+    fields = [
+        f"{TRAITS[dtype].held if is_float(dtype) else 'long long'} {name};"
+        for name, _, dtype in reduced
+    ]
     start = [f"{name} = {printer.identity(how, dtype)};" for name, how, dtype in reduced]
     merge = [printer.accumulate(how, dtype, name, f"other.{name}") for name, how, dtype in reduced]
     return _TOTALS.format(
-        fields=printer.indent(fields, 1), start=printer.indent(start, 2), merge=printer.indent(merge, 2)
+        fields=printer.indent(fields, 1),
+        start=printer.indent(start, 2),
+        merge=printer.indent(merge, 2),
     )
 
 
@@ -96,7 +111,9 @@ def real_type(dtype: DType) -> str:
     return f"typedef {TRAITS[dtype].stored} real;\n" + printer.read_source("cuda/cu/patches.cuh")
 
 
-def kernel_source(file: str, step: str, function: str, hooks: Sequence[Hook], before: str = "") -> str:
+def kernel_source(
+    file: str, step: str, function: str, hooks: Sequence[Hook], before: str = ""
+) -> str:
     """A whole module. `before` declares what the template in `file` relies on."""
     kernel = _KERNEL.format(
         step=step,

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from ._dtypes import HostArray
+from ._indexing import wrap_around
 from ._ndarray import contents, ndarray, operand, require_array, upload
+
+_ATOMIC_TYPES = ("int32", "float16", "float32", "float64", "uint32", "uint64")
 
 
 class ufunc:
@@ -37,6 +40,15 @@ class ufunc:
             # Unlike copyto, a ufunc does not drop leading axes of length 1.
             np.copyto(target, np.broadcast_to(result, target.shape), casting)
         return require_array(out)
+
+    def at(self, a: ndarray, indices: ndarray, b: Any) -> None:
+        """Only addition, along the first axis. CuPy does it with atomics, which few types have."""
+        target = contents(a)
+        if self._model is not np.add:
+            raise NotImplementedError(f"`cupy_{self.__name__}.at` is not supported yet")
+        if target.dtype.name not in _ATOMIC_TYPES:
+            raise TypeError(f"cupy.add.at only supports {', '.join(_ATOMIC_TYPES)} as data type")
+        np.add.at(target, wrap_around(contents(indices), len(target)), operand(b))
 
     def _evaluate(self, operands: list[Any], casting: Any, dtype: Any) -> Any:
         if self._formula is None:

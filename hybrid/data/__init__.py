@@ -1,0 +1,1 @@
+"""Datasets, samplers, loaders, images and transforms."""
