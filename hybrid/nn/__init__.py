@@ -3,7 +3,7 @@
 from hybrid.nn.block import Block
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.layers.activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
-from hybrid.nn.layers.basic import Dense, Dropout, Flatten
+from hybrid.nn.layers.basic import Dense, Dropout, Embedding, Flatten
 from hybrid.nn.layers.containers import HybridLambda, HybridSequential, Lambda, Sequential
 from hybrid.nn.layers.convolution import (
     Conv1D,
@@ -13,7 +13,13 @@ from hybrid.nn.layers.convolution import (
     Conv3D,
     Conv3DTranspose,
 )
-from hybrid.nn.layers.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from hybrid.nn.layers.normalization import (
+    BatchNorm,
+    BatchNormReLU,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+)
 from hybrid.nn.layers.pooling import (
     AvgPool1D,
     AvgPool2D,
@@ -28,6 +34,7 @@ from hybrid.nn.layers.pooling import (
     MaxPool2D,
     MaxPool3D,
 )
+from hybrid.nn.layers.rearranging import ReflectionPad2D
 from hybrid.nn.symbol_block import SymbolBlock
 
 __all__ = [
@@ -39,6 +46,7 @@ __all__ = [
     "AvgPool2D",
     "AvgPool3D",
     "BatchNorm",
+    "BatchNormReLU",
     "Block",
     "Conv1D",
     "Conv1DTranspose",
@@ -48,6 +56,7 @@ __all__ = [
     "Conv3DTranspose",
     "Dense",
     "Dropout",
+    "Embedding",
     "Flatten",
     "GlobalAvgPool1D",
     "GlobalAvgPool2D",
@@ -67,6 +76,7 @@ __all__ = [
     "MaxPool2D",
     "MaxPool3D",
     "PReLU",
+    "ReflectionPad2D",
     "Sequential",
     "Swish",
     "SymbolBlock",

@@ -12,6 +12,7 @@ import numpy as np
 
 from hybrid import ndarray as nd
 from hybrid.ndarray import NDArray
+from hybrid.nn.choices import one_of
 
 __all__ = [
     "Bilinear",
@@ -186,12 +187,6 @@ def create(initializer: Initializer | str, *args: Any, **kwargs: Any) -> Initial
     raise ValueError(f'expected a text such as ["xavier", {{}}], got {initializer!r:.200}')
 
 
-def _check_choice(name: str, given: str, *choices: str) -> str:
-    if given not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {given!r}")
-    return given
-
-
 def _require_matrix(initializer: Initializer, name: str, arr: NDArray) -> None:
     if arr.ndim < 2:
         raise ValueError(
@@ -275,8 +270,8 @@ class Xavier(Initializer):
         self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3
     ) -> None:
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
-        self.rnd_type = _check_choice("rnd_type", rnd_type, "uniform", "gaussian")
-        self.factor_type = _check_choice("factor_type", factor_type, "avg", "in", "out")
+        self.rnd_type = one_of("rnd_type", rnd_type, "uniform", "gaussian")
+        self.factor_type = one_of("factor_type", factor_type, "avg", "in", "out")
         self.magnitude = float(magnitude)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
@@ -306,7 +301,7 @@ class Orthogonal(Initializer):
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
         self.scale = scale
-        self.rand_type = _check_choice("rand_type", rand_type, "uniform", "normal")
+        self.rand_type = one_of("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         shape = (arr.shape[0], math.prod(arr.shape[1:]))

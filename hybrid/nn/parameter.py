@@ -14,7 +14,7 @@ from hybrid import ndarray as nd
 from hybrid.core.context import Context, cpu, current_context
 from hybrid.core.dtypes import TRAITS, DType, as_dtype
 from hybrid.core.errors import DeferredInitializationError, MXNetError, OperandError, user_line
-from hybrid.core.state import Modes
+from hybrid.core.state import Modes, state
 from hybrid.core.value import Shape
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer
@@ -174,6 +174,8 @@ class Parameter(Revised):
     def data(self, ctx: Context | None = None) -> NDArray:
         """Its array on `ctx`. That defaults to its only context, or else to the current one."""
         arrays = self._arrays or self._initialized_arrays()
+        if state.trace is not None:  # A block may read a parameter that is not below it.
+            state.trace.watched.append(self)
         if ctx is None and len(arrays) == 1:
             return next(iter(arrays.values()))
         ctx = ctx or current_context()

@@ -1,1 +1,1 @@
-"""Gluon's layers, by topic. `hybrid.nn` exports them all."""
+"""Gluon's layers, by topic. `hybrid.nn` and `gluon.contrib` export them."""

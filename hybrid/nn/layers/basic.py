@@ -1,4 +1,4 @@
-"""Dense, Dropout and Flatten."""
+"""Dense, Embedding, Dropout, Flatten and Identity."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -51,6 +51,44 @@ class Dense(HybridBlock):
         return f"{type(self).__name__}({sizes}, {self.act or 'linear'})"
 
 
+class Embedding(HybridBlock):
+    """Replaces each index by that row of a weight of shape `(input_dim, output_dim)`."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Init | None = None,
+        sparse_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if sparse_grad:
+            raise NotImplementedError(
+                "Embedding: sparse gradients are not supported. Leave out sparse_grad: the outputs "
+                "and gradients are the same, but an optimizer then updates every row"
+            )
+        if input_dim < 1 or output_dim < 1:
+            raise ValueError(f"Embedding: sizes must be positive, got {input_dim} and {output_dim}")
+        self._kwargs = {"input_dim": input_dim, "output_dim": output_dim, "dtype": dtype}
+        self.weight = self.params.get(
+            "weight", shape=(input_dim, output_dim), init=weight_initializer, dtype=dtype
+        )
+
+    def cast(self, dtype: Any) -> None:
+        super().cast(dtype)
+        self._kwargs["dtype"] = self.weight.dtype.name
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
+        return F.Embedding(x, weight, name="fwd", **self._kwargs)
+
+    def __repr__(self) -> str:
+        return "{}({input_dim} -> {output_dim}, {dtype})".format(
+            type(self).__name__, **self._kwargs
+        )
+
+
 class Dropout(HybridBlock):
     """In training, zeroes elements with probability `rate`, and scales up the others.
 
@@ -80,3 +118,10 @@ class Flatten(HybridBlock):
 
     def __repr__(self) -> str:
         return type(self).__name__
+
+
+class Identity(HybridBlock):
+    """Returns its input, as the shortcut in a `HybridConcurrent` does."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x

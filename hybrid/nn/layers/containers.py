@@ -1,7 +1,7 @@
 """Blocks made of other blocks, or of a function."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from hybrid import ndarray as nd
 from hybrid.nn.block import Block
@@ -33,9 +33,12 @@ class _Chain(Block):
         blocks = list(self._children.values())
         if not isinstance(key, slice):
             return blocks[key]
-        part = type(self)(prefix=self.prefix)
+        part = self._empty_copy()
         part.add(*blocks[key])
         return part
+
+    def _empty_copy(self) -> Self:
+        return type(self)(prefix=self.prefix)
 
     def _run_children(self, x: Any) -> Any:
         for block in self._children.values():
@@ -55,6 +58,38 @@ class HybridSequential(_Chain, HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return self._run_children(x)
+
+
+class _Branches(_Chain):
+    """Children that all get the same input. Their outputs are joined along `axis`."""
+
+    def __init__(
+        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
+    ) -> None:
+        super().__init__(prefix=prefix, params=params)
+        self.axis = axis
+
+    def _empty_copy(self) -> Self:
+        part = super()._empty_copy()
+        part.axis = self.axis
+        return part
+
+    def _join(self, F: Any, x: Any) -> Any:
+        return F.concat(*(block(x) for block in self._children.values()), dim=self.axis)
+
+
+class Concurrent(_Branches, Sequential):
+    """Runs blocks side by side, and concatenates their outputs along `axis`."""
+
+    def forward(self, x: Any) -> Any:
+        return self._join(nd, x)
+
+
+class HybridConcurrent(_Branches, HybridSequential):
+    """Runs hybrid blocks side by side, and concatenates their outputs along `axis`."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return self._join(F, x)
 
 
 def _function_name(function: object) -> str:

@@ -81,6 +81,52 @@ class BatchNorm(_Normalization):
         return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
+class BatchNormReLU(BatchNorm):
+    """BatchNorm and then a ReLU. The compiler fuses the two layers just as well."""
+
+    def hybrid_forward(
+        self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
+    ) -> Any:
+        y = super().hybrid_forward(F, x, gamma, beta, running_mean, running_var)
+        return F.Activation(y, act_type="relu", name="relu")
+
+
+class SyncBatchNorm(BatchNorm):
+    """BatchNorm under the names that MXNet gives to its version for several devices.
+
+    Statistics are not exchanged. On one device, and in prediction on any number, that changes
+    nothing. Training with `num_devices` above 1 is refused.
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 0,
+        num_devices: int | None = None,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        use_global_stats: bool = False,
+        beta_initializer: Init | None = "zeros",
+        gamma_initializer: Init | None = "ones",
+        running_mean_initializer: Init | None = "zeros",
+        running_variance_initializer: Init | None = "ones",
+        **kwargs: Any,
+    ) -> None:
+        options = (momentum, epsilon, center, scale, use_global_stats)
+        affine = (beta_initializer, gamma_initializer)
+        running = (running_mean_initializer, running_variance_initializer)
+        super().__init__(1, *options, *affine, *running, in_channels, **kwargs)
+        del self._kwargs["axis"]
+        self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
+
+    def hybrid_forward(
+        self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
+    ) -> Any:
+        inputs = (x, gamma, beta, running_mean, running_var)
+        return F.contrib.SyncBatchNorm(*inputs, name="fwd", **self._kwargs)
+
+
 class LayerNorm(_Normalization):
     """Normalizes along `axis`."""
 
