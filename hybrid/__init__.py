@@ -1,5 +1,7 @@
 """Gluon's API on NumPy and CuPy, with a compiler behind `hybridize()`: `import hybrid as mx`."""
 
+import sys as _sys
+
 from hybrid import ndarray, nn, symbol
 from hybrid import ndarray as nd
 from hybrid import symbol as sym
@@ -7,6 +9,7 @@ from hybrid._version import VERSION as __version__
 from hybrid.compat import (
     base,
     context,
+    executor,
     gluon,
     image,
     io,
@@ -17,6 +20,7 @@ from hybrid.compat import (
     recordio,
     test_utils,
 )
+from hybrid.compat import paths as _paths
 from hybrid.core.context import Context, cpu, current_context, gpu, num_gpus
 from hybrid.core.errors import MXNetError, NotCompiledError, NotCompiledWarning
 from hybrid.ndarray import autograd
@@ -35,6 +39,7 @@ __all__ = [
     "context",
     "cpu",
     "current_context",
+    "executor",
     "gluon",
     "gpu",
     "image",
@@ -55,3 +60,5 @@ __all__ = [
     "symbol",
     "test_utils",
 ]
+
+_paths.register(_sys.modules[__name__])

@@ -71,10 +71,19 @@ def load(fname: FileName) -> Any:
     An array saved from a GPU goes back to it if this machine has it, and otherwise to `cpu(0)`.
     """
     with open(fname, "rb") as file:
-        try:
-            return _Reader(file if file.seekable() else io.BytesIO(file.read())).contents()
-        except FormatError as reason:
-            raise FormatError(f"cannot load {os.fspath(fname)}: {reason}") from None
+        return _load(file if file.seekable() else io.BytesIO(file.read()), os.fspath(fname))
+
+
+def load_frombuffer(buf: bytes) -> Any:
+    """As `load`, from the bytes of such a file."""
+    return _load(io.BytesIO(buf), "the buffer")
+
+
+def _load(file: io.BufferedIOBase, source: str) -> Any:
+    try:
+        return _Reader(file).contents()
+    except FormatError as reason:
+        raise FormatError(f"cannot load {source}: {reason}") from None
 
 
 class _Reader:

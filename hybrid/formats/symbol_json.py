@@ -1,5 +1,6 @@
 """MXNet's symbol JSON: a list of nodes, each after its inputs, with every attribute as text."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping
@@ -10,23 +11,26 @@ from hybrid.formats.atomic import FileName, atomic_write
 from hybrid.ops.registry import OPERATORS, Attributes, Operator
 from hybrid.symbol import Symbol
 from hybrid.symbol.graph import OpNode
+from hybrid.symbol.symbol import BARE_NOTES
 
 _Entry: TypeAlias = tuple[OpNode, int]
+
+MOST_BYTES = 256 * 2**20
+MOST_NODES = 1_000_000
 
 _WRITTEN_VERSION = 10901
 _UNSTAMPED_VERSION = 800
 _ARGMAX_COUNTS_BACKWARDS_FROM = 905  # Until then, axis=-1 meant the flattened array.
-# Old files spell these notes without their underscores, among the operator's own attributes.
-_BARE_NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 # A graph runs where its inputs are. MXNet too reads this attribute only in eager calls.
 _DEVICE = "ctx"
 _INPUT_COUNT = "num_args"
+_AMP_CASTS = ("amp_cast", "amp_multicast")
 
 
 def load(fname: FileName) -> Symbol:
     """The symbol in a JSON file written here or by MXNet."""
     with open(fname, "rb") as file:
-        return _parse(file.read(), os.fspath(fname))
+        return _parse(file.read(MOST_BYTES + 1), os.fspath(fname))
 
 
 def load_json(json_str: str) -> Symbol:
@@ -36,16 +40,19 @@ def load_json(json_str: str) -> Symbol:
     return _parse(json_str, "the symbol JSON")
 
 
-def save(symbol: Symbol, fname: FileName) -> None:
+def save(symbol: Symbol, fname: FileName, remove_amp_cast: bool = True) -> None:
     """Write the graph to a JSON file, which MXNet can read too."""
-    text = to_json(symbol)
+    text = to_json(symbol, remove_amp_cast)
     with atomic_write(fname) as file:
         file.write(text.encode())
 
 
-def to_json(symbol: Symbol) -> str:
+def to_json(symbol: Symbol, remove_amp_cast: bool = True) -> str:
     """The graph as JSON text, one node a line."""
     nodes = symbol._nodes()
+    if remove_amp_cast and any(node.kind in _AMP_CASTS for node in nodes):
+        symbol = _without_amp_casts(symbol)
+        nodes = symbol._nodes()
     positions = {id(node): i for i, node in enumerate(nodes)}
     lines = ",\n    ".join(_dumps(_describe(node, positions)) for node in nodes)
     rest = {
@@ -55,6 +62,22 @@ def to_json(symbol: Symbol) -> str:
     }
     fields = "".join(f',\n  "{key}": {_dumps(value)}' for key, value in rest.items())
     return f'{{\n  "nodes": [\n    {lines}\n  ]{fields}\n}}'
+
+
+def _without_amp_casts(symbol: Symbol) -> Symbol:
+    def skip(entry: _Entry) -> _Entry:
+        node, index = entry
+        return node.inputs[index] if node.kind in _AMP_CASTS else entry
+
+    copied = copy.deepcopy(symbol)
+    for node in copied._nodes():
+        node.inputs = list(map(skip, node.inputs))
+    return Symbol(list(map(skip, copied._entries)))
+
+
+def reduce_symbol(symbol: Symbol) -> tuple[Any, ...]:
+    """Pickles hold a symbol as JSON, which has no depth."""
+    return load_json, (to_json(symbol, remove_amp_cast=False),)
 
 
 def _dumps(value: object) -> str:
@@ -96,9 +119,15 @@ def _is_note(key: str) -> bool:
 
 
 def _parse(text: str | bytes, source: str) -> Symbol:
+    if len(text) > MOST_BYTES:
+        raise FormatError(f"cannot load {source}: a graph may take up to {MOST_BYTES >> 20} MiB")
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as reason:
+        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except RecursionError:
+        raise FormatError(
+            f"cannot load {source}: it is not valid JSON for a graph (it is nested too deeply)"
+        ) from None
+    except ValueError as reason:
         raise FormatError(f"cannot load {source}: it is not valid JSON ({reason})") from None
     try:
         return _read_graph(document)
@@ -115,6 +144,8 @@ def _field(record: object, key: str, kind: type, default: object = None) -> Any:
 
 def _read_graph(document: object) -> Symbol:
     records, version = _field(document, "nodes", list), _version(document)
+    if len(records) > MOST_NODES:
+        raise FormatError(f"it has {len(records)} nodes, and a graph may have {MOST_NODES}")
     nodes: list[OpNode] = []
     for position, record in enumerate(records):
         try:
@@ -139,7 +170,7 @@ def _read_entry(entry: object, nodes: list[OpNode]) -> _Entry:
     match entry:
         case [int(position), int(index), *_] if 0 <= position < len(nodes):
             node = nodes[position]
-            outputs = len(node.operator.output_names(node.attributes)) if node.operator else 1
+            outputs = node.output_count
             if not 0 <= index < outputs:
                 raise FormatError(f"{node.name!r} has {outputs} outputs, but {index} is asked for")
             return node, index
@@ -151,7 +182,7 @@ def _read_texts(record: object, *keys: str) -> dict[str, str]:
     for name, text in texts.items():
         if not isinstance(text, str):
             raise FormatError(f"the attribute {name!r} must be a string, got {text!r:.200}")
-    return {f"__{name}__" if name in _BARE_NOTES else name: text for name, text in texts.items()}
+    return {f"__{name}__" if name in BARE_NOTES else name: text for name, text in texts.items()}
 
 
 def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
@@ -163,14 +194,16 @@ def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
             raise FormatError("a variable cannot have inputs")
         return OpNode(None, name, {}, [], texts)
     if kind not in OPERATORS:
-        raise FormatError(f"the operator {kind!r:.200} is not supported")
+        raise FormatError(
+            f"the operator {kind!r:.200} is not supported; `hybrid check` lists all such in a file"
+        )
     operator = OPERATORS[kind]
     # Files that keep the operator's attributes under "param" have only notes under "attr".
     remarks = _read_texts(record, "attr") if "param" in record else {}
     notes = {
         key: texts.pop(key)
         for key in list(texts)
-        if _is_note(key) or key in remarks or key.endswith(_BARE_NOTES)
+        if _is_note(key) or key in remarks or key.endswith(BARE_NOTES)
     }
     old_argmax = kind in ("argmax", "argmin") and version < _ARGMAX_COUNTS_BACKWARDS_FROM
     if old_argmax and texts.get("axis") == "-1":
@@ -215,6 +248,6 @@ def _unlisted_states(operator: Operator, name: str, missing: list[str]) -> list[
 def _hand_notes_to_weights(notes: dict[str, str], inputs: Mapping[str, _Entry]) -> None:
     """In old files, `weight_lr_mult` on an operator stands for `__lr_mult__` on its weight."""
     for role, (source, _) in inputs.items() if notes else ():
-        for note in _BARE_NOTES:
+        for note in BARE_NOTES:
             if source.operator is None and f"{role}_{note}" in notes:
                 source.notes[f"__{note}__"] = notes.pop(f"{role}_{note}")

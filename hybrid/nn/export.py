@@ -135,11 +135,11 @@ def _name_variables(block: HybridBlock, trace: Trace, fixed: bool) -> dict[str, 
 
 
 def write_model(
-    symbol: Symbol, arrays: dict[str, NDArray], path: str, epoch: int
+    symbol: Symbol, arrays: dict[str, NDArray], path: str, epoch: int, remove_amp_cast: bool = False
 ) -> tuple[str, str]:
     states, used = set(symbol.list_auxiliary_states()), set(symbol.list_inputs())
     stored = {f"{'aux' if n in states else 'arg'}:{n}": a for n, a in arrays.items() if n in used}
     names = f"{path}-symbol.json", f"{path}-{epoch:04d}.params"
     params_file.save(names[1], stored)
-    symbol_json.save(symbol, names[0])
+    symbol_json.save(symbol, names[0], remove_amp_cast)
     return names

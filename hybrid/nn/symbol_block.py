@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from hybrid.core.context import Context
-from hybrid.core.dtypes import BY_FLAG
 from hybrid.core.errors import FormatError, user_line
 from hybrid.core.value import Shape
 from hybrid.formats import symbol_json
@@ -15,7 +14,6 @@ from hybrid.nn.arguments import leaves_of, map_leaves
 from hybrid.nn.export import write_model
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.parameter_dict import ParameterDict
-from hybrid.ops.attributes import parse_literal
 from hybrid.symbol import Group, Symbol, var
 from hybrid.symbol.graph import OpNode
 from hybrid.symbol.replay import replay
@@ -96,7 +94,7 @@ class SymbolBlock(HybridBlock):
         if input_shapes is not None:
             return super().export(path, epoch, remove_amp_cast, input_shapes)
         arrays = {name: parameter._reduce() for name, parameter in self.params.items()}
-        return write_model(self._symbol, arrays, os.fspath(path), epoch)
+        return write_model(self._symbol, arrays, os.fspath(path), epoch, remove_amp_cast)
 
     def __repr__(self) -> str:
         symbol: Symbol = self._symbol
@@ -110,11 +108,8 @@ def _parameter_options(variable: OpNode, is_state: bool) -> dict[str, Any]:
         options["grad_req"] = "null"
     if "__init__" in notes:
         options["init"] = notes["__init__"]
-    try:
-        if shape := parse_literal(notes.get("__shape__")):
-            options["shape"] = tuple(max(int(size), 0) for size in shape)
-        if (flag := int(notes.get("__dtype__", -1))) != -1:
-            options["dtype"] = BY_FLAG[flag].type
-    except (ValueError, TypeError, KeyError):
-        raise FormatError(f"variable '{variable.name}' has a bad shape or dtype: {notes}") from None
+    if shape := variable.noted_shape:
+        options["shape"] = shape
+    if (dtype := variable.noted_dtype) is not None:
+        options["dtype"] = dtype.type
     return options

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import networkx as nx
 
 from hybrid.core.dtypes import TRAITS, as_dtype
-from hybrid.core.errors import user_line
+from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.state import state
 from hybrid.ndarray.invoke import invoke
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ops.methods import Methods
 from hybrid.ops.registry import OPERATORS, Operator
-from hybrid.symbol.graph import Entry, OpNode, to_networkx
-from hybrid.symbol.names import operator_node_name
+from hybrid.symbol.graph import Entry, OpNode, substitute, to_networkx
+from hybrid.symbol.infer import infer_shapes, infer_types
+from hybrid.symbol.names import operator_node_name, scoped_notes
 
 # MXNet's names for the nodes that `+` and its kin make. Models are cut at such names.
 _ARITHMETIC_HINTS = {
@@ -25,7 +27,25 @@ _ARITHMETIC_HINTS = {
     "broadcast_mul": "_mul",
     "broadcast_div": "_div",
 }
-_NOTES = ("lr_mult", "wd_mult", "ctx_group")
+# Notes that code and old files also spell without their underscores.
+BARE_NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
+
+# One item for each argument, each output and each auxiliary state.
+_Inferred: TypeAlias = tuple[list[Any], list[Any], list[Any]]
+
+
+class NotImplementedForSymbol(MXNetError, TypeError):
+    """A symbol was asked for something that only an array has."""
+
+
+def _needs_an_array(what: str) -> Callable[..., Any]:
+    def method(self: Symbol, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedForSymbol(
+            f"a Symbol has no value, so it has no {what}; use an NDArray, which bind() and eval() "
+            f"give (at {user_line()})"
+        )
+
+    return method
 
 
 class Symbol(Methods):
@@ -59,35 +79,104 @@ class Symbol(Methods):
         return nodes.pop().name if len(nodes) == 1 else None
 
     def list_outputs(self) -> list[str]:
-        return [node.output_names[index] for node, index in self._entries]
+        names = {node: node.output_names for node in dict(self._entries)}
+        return [names[node][index] for node, index in self._entries]
 
     def list_inputs(self) -> list[str]:
         return [node.name for node in self._nodes() if node.operator is None]
 
     def list_auxiliary_states(self) -> list[str]:
         """The variables that operators update, such as running means."""
-        nodes = self._nodes()
-        states = {source for node in nodes for source in node.states}
-        return [node.name for node in nodes if node.operator is None and node in states]
+        return [node.name for node in _variables(self._nodes())[1]]
 
     def list_arguments(self) -> list[str]:
-        states = set(self.list_auxiliary_states())
-        return [name for name in self.list_inputs() if name not in states]
+        return [node.name for node in _variables(self._nodes())[0]]
 
     def get_internals(self) -> Symbol:
         """A group of every variable and intermediate output."""
-        return Symbol([(node, i) for node in self._nodes() for i in range(len(node.output_names))])
+        return Symbol([(node, i) for node in self._nodes() for i in range(node.output_count)])
 
     def get_children(self) -> Symbol | None:
         inputs = [entry for node in dict(self._entries) for entry in node.inputs]
         return Symbol(inputs) if inputs else None
 
     def attr(self, key: str) -> str | None:
-        return self.list_attr().get(key)
+        return self.list_attr().get(f"__{key}__" if key in BARE_NOTES else key)
 
     def list_attr(self) -> dict[str, str]:
-        node, _ = self._entries[0]
-        return {key: str(value) for key, value in node.attributes.items()} | node.notes
+        return _texts(self._entries[0][0])
+
+    def attr_dict(self) -> dict[str, dict[str, str]]:
+        """The attributes of every node that has any, by its name."""
+        return {node.name: texts for node in self._nodes() if (texts := _texts(node))}
+
+    def _set_attr(self, **notes: str) -> None:
+        self._entries[0][0].notes.update(_as_notes(notes))
+
+    def debug_str(self) -> str:
+        """The graph as text, one node a line."""
+        lines = []
+        for node in self._nodes():
+            inputs = [f"{n.name}[{i}]" if n.output_count > 1 else n.name for n, i in node.inputs]
+            inputs += [f"{key}={value}" for key, value in node.attributes.items()]
+            made = f"{node.kind}({', '.join(inputs)})" if node.operator else "variable"
+            lines.append(f"{node.name} = {made}")
+        return "\n".join([*lines, f"return {', '.join(self.list_outputs())}"])
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> _Inferred | tuple[None, None, None]:
+        """The shapes of the arguments, outputs and states, or three Nones if some stay unknown."""
+        found = self._shapes(args, kwargs, partial=False)
+        if unknown := [n for n, s in zip(self.list_arguments(), found[0], strict=True) if not s]:
+            warnings.warn(f"the shapes of {unknown[:10]} cannot be inferred", stacklevel=2)
+        return found if all(map(all, found)) else (None, None, None)
+
+    def infer_shape_partial(self, *args: Any, **kwargs: Any) -> _Inferred:
+        """As `infer_shape`, with () for an unknown shape and 0 for an unknown size."""
+        return self._shapes(args, kwargs, partial=True)
+
+    def infer_type(self, *args: Any, **kwargs: Any) -> _Inferred | tuple[None, None, None]:
+        """The types of the arguments, outputs and states, or three Nones if some stay unknown."""
+        found = self.infer_type_partial(*args, **kwargs)
+        return found if all(map(all, found)) else (None, None, None)
+
+    def infer_type_partial(self, *args: Any, **kwargs: Any) -> _Inferred:
+        """As `infer_type`, with None for an unknown type."""
+        given = {name: as_dtype(dtype) for name, dtype in self._by_name(args, kwargs).items()}
+        types = infer_types(self._nodes(), given)
+        return self._listed({entry: dtype.type for entry, dtype in types.items()}, None)
+
+    def _shapes(self, args: Sequence[Any], kwargs: dict[str, Any], partial: bool) -> _Inferred:
+        given = {name: as_shape(name, shape) for name, shape in self._by_name(args, kwargs).items()}
+        return self._listed(infer_shapes(self._nodes(), given, partial), ())
+
+    def _listed(self, found: Mapping[Entry, Any], unknown: Any) -> _Inferred:
+        arguments, states = (
+            [found.get((node, 0), unknown) for node in part] for part in _variables(self._nodes())
+        )
+        return arguments, [found.get(entry, unknown) for entry in self._entries], states
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """What a call says about each variable, in the order of the arguments or by keyword."""
+        names = self.list_arguments()
+        if args and kwargs:
+            raise TypeError(f"give variables by position or by name, not both (at {user_line()})")
+        if len(args) > len(names):
+            raise OperandError(f"got {len(args)} arguments for {names} (at {user_line()})")
+        if unknown := sorted(kwargs.keys() - set(self.list_inputs())):
+            raise OperandError(
+                f"the symbol has no variable {unknown[0]!r}; its first are {names[:10]} "
+                f"(at {user_line()})"
+            )
+        named = kwargs or dict(zip(names, args, strict=False))
+        return {name: given for name, given in named.items() if given is not None}
+
+    def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
+        """A copy of the graph with these symbols in place of its variables."""
+        given = {key: _only_entry(x, key) for key, x in self._by_name(args, kwargs).items()}
+        result = Symbol(substitute(self._entries, given))
+        if name is not None and self._entries[0][0].operator is not None:
+            result._entries[0][0].name = name
+        return result
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         if shape:
@@ -111,14 +200,54 @@ class Symbol(Methods):
     def __iter__(self) -> Iterator[Any]:
         return (Symbol([entry]) for entry in self._entries)
 
-    def __bool__(self) -> bool:
-        raise TypeError(f"a Symbol has no value to test (at {user_line()})")
+    __bool__ = _needs_an_array("truth to test")
+    asnumpy = _needs_an_array("asnumpy()")
+    asscalar = _needs_an_array("asscalar()")
+    as_in_context = _needs_an_array("as_in_context()")
+    backward = _needs_an_array("backward()")
+    wait_to_read = _needs_an_array("wait_to_read()")
+
+    def copy(self) -> Any:
+        return self._call("_copy", self)
+
+    def detach(self) -> Any:
+        return self._call("BlockGrad", self)
 
     def __deepcopy__(self, memo: Any) -> Symbol:
-        return self  # Nothing changes a symbol.
+        return Symbol(substitute(self._entries, {}))
 
     def __repr__(self) -> str:
         return f"<Symbol {self.name or 'group ' + str([node.name for node, _ in self._entries])}>"
+
+
+def _variables(nodes: Sequence[OpNode]) -> tuple[list[OpNode], list[OpNode]]:
+    """The arguments, and the auxiliary states."""
+    states = {source for node in nodes for source in node.states}
+    variables = [node for node in nodes if node.operator is None]
+    return [v for v in variables if v not in states], [v for v in variables if v in states]
+
+
+def _texts(node: OpNode) -> dict[str, str]:
+    return {key: str(value) for key, value in node.attributes.items()} | node.notes
+
+
+def _only_entry(symbol: object, taker: str) -> Entry:
+    if not isinstance(symbol, Symbol) or len(symbol._entries) != 1:
+        raise TypeError(
+            f"{taker}: expected a Symbol with one output, got "
+            f"{symbol if isinstance(symbol, Symbol) else type(symbol).__name__} "
+            f"(at {user_line()})"
+        )
+    return symbol._entries[0]
+
+
+def as_shape(name: str, given: Any) -> tuple[int, ...]:
+    """The shape that a user gave for the variable `name`, with 0 for an unknown size."""
+    if not isinstance(given, tuple | list) or not all(hasattr(n, "__index__") for n in given):
+        raise TypeError(
+            f"the shape of {name!r} must be a tuple of integers, got {given!r} (at {user_line()})"
+        )
+    return tuple(max(int(size), 0) for size in given)
 
 
 def is_shapeless(given: object) -> bool:
@@ -128,7 +257,7 @@ def is_shapeless(given: object) -> bool:
 
 def _as_notes(given: Mapping[str, Any]) -> dict[str, str]:
     return {
-        f"__{key}__" if key in _NOTES else key: str(value)
+        f"__{key}__" if key in BARE_NOTES else key: str(value)
         for key, value in given.items()
         if value is not None
     }
@@ -159,7 +288,7 @@ def var(
         "lr_mult": lr_mult,
         "wd_mult": wd_mult,
     }
-    notes = _as_notes(notes) | _as_notes({**(attr or {}), **kwargs})
+    notes = _as_notes(scoped_notes()) | _as_notes(notes) | _as_notes({**(attr or {}), **kwargs})
     return Symbol([(OpNode(None, name, notes=notes), 0)])
 
 
@@ -184,8 +313,8 @@ def compose(
     """A new node. Inputs that are left out become variables, named after it."""
     operator = OPERATORS[operator_name]
     name = operator_node_name(kwargs.pop("name", None), hint or operator_name)
-    notes = {key: kwargs.pop(key) for key in list(kwargs) if key in _NOTES or key[:2] == "__"}
-    notes = _as_notes(notes | (kwargs.pop("attr", None) or {}))
+    notes = {key: kwargs.pop(key) for key in list(kwargs) if key in BARE_NOTES or key[:2] == "__"}
+    notes = _as_notes(scoped_notes() | notes | (kwargs.pop("attr", None) or {}))
     if kwargs.pop("out", None) is not None:
         raise operator.error("a symbol cannot be written to `out`")
     given, attributes = operator.bind(args, kwargs)
@@ -200,18 +329,12 @@ def compose(
             _implicit(operator, name, key, notes) if named[key] is None else named[key]
             for key in used
         ]
-    for symbol in given:
-        if not isinstance(symbol, Symbol) or len(symbol._entries) != 1:
-            raise TypeError(
-                f"{operator.name}: expected a Symbol with one output, got "
-                f"{symbol if isinstance(symbol, Symbol) else type(symbol).__name__} "
-                f"(at {user_line()})"
-            )
-    return outputs_of(OpNode(operator, name, attributes, [s._entries[0] for s in given], notes))
+    entries = [_only_entry(symbol, operator.name) for symbol in given]
+    return outputs_of(OpNode(operator, name, attributes, entries, notes))
 
 
 def outputs_of(node: OpNode) -> Symbol:
-    return Symbol([(node, i) for i in range(len(node.output_names))])
+    return Symbol([(node, i) for i in range(node.output_count)])
 
 
 def _implicit(operator: Operator, node_name: str, key: str, notes: dict[str, str]) -> Symbol:

@@ -1,0 +1,6 @@
+"""`python -m hybrid`."""
+
+from hybrid.cli import app
+
+if __name__ == "__main__":
+    app(prog_name="hybrid")
