@@ -1,5 +1,6 @@
 """The `hybrid` command."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hybrid._version import VERSION
+from hybrid.compat import audit
 from hybrid.compat.alias import run_python
 from hybrid.compiler.machine import describe_machine
 
@@ -36,3 +38,25 @@ def run(
 ) -> None:
     """Run a Python program as `python` would, with `import mxnet` giving this library."""
     run_python(arguments)
+
+
+@app.command()
+def check(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(exists=True, help="Folders, Python files, notebooks or symbol JSON files."),
+    ],
+) -> None:
+    """List each MXNet name in your code that this library lacks. Nothing is run.
+
+    The exit status is 1 if any is found, and 2 if no file could be read.
+    """
+    reports = [audit.check(path) for path in paths]
+    lacking = [line for report in reports for line in report.lacking]
+    unread = [line for report in reports for line in report.unread]
+    files = sum(report.files for report in reports)
+    for line in (*lacking, *unread):
+        # Names come from the user's files, and must not steer the terminal.
+        typer.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+    typer.echo(f"files checked: {files}, not checked: {len(unread)}, uses lacking: {len(lacking)}")
+    raise typer.Exit(1 if lacking else 0 if files else 2)

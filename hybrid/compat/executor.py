@@ -93,7 +93,7 @@ class Executor:
             for name, given in kwargs.items():
                 if name not in self.arg_dict:
                     raise TypeError(f"the symbol has no argument {name!r} (at {user_line()})")
-                _copy(name, given, self.arg_dict[name])
+                copy_into(self.arg_dict[name], given, name)
             recorded = bool(is_train and self._leaves)
             self._heads = None
             results = self._run(recorded, bool(is_train))
@@ -139,7 +139,7 @@ class Executor:
         for given, own in ((arg_params, self.arg_dict), (aux_params or {}, self.aux_dict)):
             for name, array in given.items():
                 if name in own:
-                    _copy(name, array, own[name])
+                    copy_into(own[name], array, name)
                 elif not allow_extra_params:
                     raise _refusal(f"the symbol has no {name!r}; allow_extra_params skips such")
 
@@ -189,7 +189,8 @@ def _zeros(like: Value | None, ctx: Context) -> NDArray:
     return zeros
 
 
-def _copy(name: str, given: Any, target: NDArray) -> None:
+def copy_into(target: NDArray, given: Any, name: str) -> None:
+    """Overwrite the bound array `name`, from any context and type but only the same shape."""
     array = given if isinstance(given, NDArray) else nd.array(given, target.context, target.dtype)
     if array.shape != target.shape:
         raise _refusal(f"{name!r} is bound with the shape {target.shape}, but got {array.shape}")
@@ -219,10 +220,12 @@ def _arrays(what: str, given: Arrays, names: Sequence[str], optional: bool = Fal
     return found
 
 
-def _requests(grad_req: Requests, names: Sequence[str]) -> dict[str, str]:
+def requests_by_name(
+    grad_req: Requests, names: Sequence[str], default: str = "null"
+) -> dict[str, str]:
     if isinstance(grad_req, str):
         return dict.fromkeys(names, grad_req)
-    return dict.fromkeys(names, "null") | _named("grad_req", grad_req, names, optional=True)
+    return dict.fromkeys(names, default) | _named("grad_req", grad_req, names, optional=True)
 
 
 def _variable_values(
@@ -273,7 +276,7 @@ def bind(
             ctx,
             _arrays("args", args, names),
             _arrays("args_grad", args_grad, names, optional=True),
-            _requests(grad_req, names),
+            requests_by_name(grad_req, names),
             _arrays("aux_states", aux_states, self.list_auxiliary_states()),
         )
 
@@ -300,7 +303,7 @@ def simple_bind(
     dtypes = {name: as_dtype(dtype) for name, dtype in (type_dict or {}).items()}
     values = _variable_values(self, kwargs, dtypes)
     names = self.list_arguments()
-    requests = _requests(grad_req, names)
+    requests = requests_by_name(grad_req, names)
     lent = dict(shared_buffer or {})
     lent_grads: dict[str, NDArray | None] = {}
     if shared_exec is not None:

@@ -16,13 +16,11 @@ from hybrid.compat.left_out import FEATURES, LeftOutModule, stand_in
 
 # Modules that MXNet spreads over several files, each of which code may import by name.
 _PARTS = {
-    "contrib.amp": ("amp",),
     "gluon.contrib.nn": ("basic_layers",),
     "gluon.nn": ("activations", "basic_layers", "conv_layers"),
     "gluon.rnn": ("rnn_cell", "rnn_layer"),
     "image": ("image",),
     "io": ("io",),
-    "module": ("base_module", "module"),
     "optimizer": ("optimizer",),
 }
 

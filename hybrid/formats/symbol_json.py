@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from hybrid.core.errors import FormatError, OperandError
+from hybrid.core.errors import FormatError, MXNetError, OperandError
 from hybrid.formats.atomic import FileName, atomic_write
 from hybrid.ops.registry import OPERATORS, Attributes, Operator
 from hybrid.symbol import Symbol
-from hybrid.symbol.graph import OpNode
+from hybrid.symbol.graph import MOST_OUTPUTS, OpNode
 from hybrid.symbol.symbol import BARE_NOTES
 
 _Entry: TypeAlias = tuple[OpNode, int]
@@ -119,20 +119,46 @@ def _is_note(key: str) -> bool:
 
 
 def _parse(text: str | bytes, source: str) -> Symbol:
-    if len(text) > MOST_BYTES:
-        raise FormatError(f"cannot load {source}: a graph may take up to {MOST_BYTES >> 20} MiB")
     try:
-        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-    except RecursionError:
-        raise FormatError(
-            f"cannot load {source}: it is not valid JSON for a graph (it is nested too deeply)"
-        ) from None
-    except ValueError as reason:
-        raise FormatError(f"cannot load {source}: it is not valid JSON ({reason})") from None
-    try:
-        return _read_graph(document)
+        return _read_graph(_document(text))
     except FormatError as reason:
         raise FormatError(f"cannot load {source}: {reason}") from None
+
+
+def _document(text: str | bytes) -> object:
+    if len(text) > MOST_BYTES:
+        raise FormatError(f"it is larger than the {MOST_BYTES >> 20} MiB that a graph may take")
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except RecursionError:
+        raise FormatError("it is not valid JSON for a graph (it is nested too deeply)") from None
+    except ValueError as reason:
+        raise FormatError(f"it is not valid JSON ({reason})") from None
+
+
+def refusals(text: bytes) -> list[tuple[int, str]]:
+    """Why each node that cannot be loaded is refused, with how many nodes come before it."""
+    document = _document(text)
+    nodes: list[OpNode] = []
+    found, written, version = [], 0, _version(document)
+    anything = OpNode(None, "")
+    anything.output_count = MOST_OUTPUTS
+    for record in _records(document):
+        try:
+            nodes.append(_read_node(record, nodes, version))
+        except MXNetError as reason:
+            kind, name = _field(record, "op", str), _field(record, "name", str)
+            found.append((written, f"{kind} (node {name!r}): {str(reason).splitlines()[0]}"))
+            nodes.append(anything)
+        written += 1 + sum(len(_records(inner)) for inner in _field(record, "subgraphs", list, []))
+    return found
+
+
+def _records(document: object) -> list[Any]:
+    records: list[Any] = _field(document, "nodes", list)
+    if len(records) > MOST_NODES:
+        raise FormatError(f"it has {len(records)} nodes, and a graph may have {MOST_NODES}")
+    return records
 
 
 def _field(record: object, key: str, kind: type, default: object = None) -> Any:
@@ -143,9 +169,7 @@ def _field(record: object, key: str, kind: type, default: object = None) -> Any:
 
 
 def _read_graph(document: object) -> Symbol:
-    records, version = _field(document, "nodes", list), _version(document)
-    if len(records) > MOST_NODES:
-        raise FormatError(f"it has {len(records)} nodes, and a graph may have {MOST_NODES}")
+    records, version = _records(document), _version(document)
     nodes: list[OpNode] = []
     for position, record in enumerate(records):
         try:
@@ -194,9 +218,7 @@ def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
             raise FormatError("a variable cannot have inputs")
         return OpNode(None, name, {}, [], texts)
     if kind not in OPERATORS:
-        raise FormatError(
-            f"the operator {kind!r:.200} is not supported; `hybrid check` lists all such in a file"
-        )
+        raise FormatError(f"the operator {kind!r:.200} is not supported")
     operator = OPERATORS[kind]
     # Files that keep the operator's attributes under "param" have only notes under "attr".
     remarks = _read_texts(record, "attr") if "param" in record else {}

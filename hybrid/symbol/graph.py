@@ -103,7 +103,7 @@ class OpNode:
         )
 
     def arranged(self, inputs: Sequence[_Input]) -> Sequence[_Input | None]:
-        """One thing per entry of `self.inputs`, with None where the operator has an unused input."""
+        """One thing for each of `self.inputs`, as the operator takes them: None where unused."""
         assert self.operator is not None
         if self.operator.signature.variadic:
             return inputs

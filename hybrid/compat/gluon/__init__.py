@@ -10,6 +10,7 @@ from hybrid.compat.gluon.parameter import (
     ParameterDict,
 )
 from hybrid.nn import loss
+from hybrid.train import trainer
 from hybrid.train.trainer import Trainer
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "nn",
     "parameter",
     "rnn",
+    "trainer",
     "utils",
 ]

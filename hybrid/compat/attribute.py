@@ -1,0 +1,5 @@
+"""`mxnet.attribute`."""
+
+from hybrid.symbol.names import AttrScope
+
+__all__ = ["AttrScope"]
