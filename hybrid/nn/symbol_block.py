@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hybrid.core.context import Context
+from hybrid.core.dtypes import DType
 from hybrid.core.errors import FormatError, user_line
 from hybrid.core.value import Shape
 from hybrid.formats import symbol_json
@@ -15,7 +16,8 @@ from hybrid.nn.export import write_model
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.symbol import Group, Symbol, var
-from hybrid.symbol.graph import OpNode
+from hybrid.symbol.graph import Entry, OpNode
+from hybrid.symbol.infer import infer_types
 from hybrid.symbol.replay import replay
 
 
@@ -35,10 +37,13 @@ class SymbolBlock(HybridBlock):
         self._input_names = [node.name for node, _ in given]
 
         states = set(self._symbol.list_auxiliary_states())
-        for node in self._symbol.graph:
+        nodes = self._symbol._nodes()
+        typed = {node.name: dtype for node, _ in given if (dtype := node.noted_dtype) is not None}
+        types = infer_types(nodes, typed)
+        for node in nodes:
             if node.operator is None and node.name not in self._input_names:
                 shared = params is not None and node.name in params
-                options = {} if shared else _parameter_options(node, node.name in states)
+                options = {} if shared else _parameter_options(node, node.name in states, types)
                 self.params.get(node.name, **options)
         # As in MXNet, checkpoints leave out the start that all the names have in common.
         common = len(os.path.commonprefix(list(self.params.keys())))  # noqa: RUF071 (not paths)
@@ -101,7 +106,9 @@ class SymbolBlock(HybridBlock):
         return f"SymbolBlock({self._input_names} -> {symbol.list_outputs()})"
 
 
-def _parameter_options(variable: OpNode, is_state: bool) -> dict[str, Any]:
+def _parameter_options(
+    variable: OpNode, is_state: bool, types: dict[Entry, DType]
+) -> dict[str, Any]:
     notes = variable.notes
     options: dict[str, Any] = {"allow_deferred_init": True}
     if is_state:
@@ -110,6 +117,6 @@ def _parameter_options(variable: OpNode, is_state: bool) -> dict[str, Any]:
         options["init"] = notes["__init__"]
     if shape := variable.noted_shape:
         options["shape"] = shape
-    if (dtype := variable.noted_dtype) is not None:
-        options["dtype"] = dtype.type
+    if (variable, 0) in types:
+        options["dtype"] = types[variable, 0].type
     return options

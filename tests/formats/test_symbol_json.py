@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hybrid as mx
+from hybrid.formats import symbol_json
 
 
 def node(op, name, *inputs, **fields):
@@ -122,3 +123,20 @@ def test_damaged_file_is_named_with_the_reason(tmp_path, text, reason):
     (tmp_path / "net.json").write_text(text)
     with pytest.raises(mx.MXNetError, match=rf"net\.json.*{reason}"):
         mx.sym.load(tmp_path / "net.json")
+
+
+def test_graphs_past_the_limits_are_refused(monkeypatch):
+    split = node("SliceChannel", "s", 0, attrs={"num_outputs": str(10**12)})
+    with pytest.raises(mx.MXNetError, match="1 to 100000 are possible"):
+        mx.sym.load_json(graph(X, split))
+    with pytest.raises(mx.MXNetError, match="nested too deeply"):
+        mx.sym.load_json("[" * 10**6)
+    monkeypatch.setattr(symbol_json, "MOST_NODES", 2)
+    with pytest.raises(mx.MXNetError, match="3 nodes, and a graph may have 2"):
+        mx.sym.load_json(graph(X, X, X))
+
+
+def test_automatic_casts_are_left_out_unless_asked_for():
+    symbol = mx.sym.relu(mx.sym.amp_cast(mx.sym.var("x"), dtype="float16"))
+    assert [entry["op"] for entry in written(symbol)["nodes"]] == ["null", "relu"]
+    assert "amp_cast" in symbol.tojson(remove_amp_cast=False)
