@@ -171,11 +171,11 @@ class Block(Revised):
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
         """Parameters by their attribute paths, which is how checkpoints name them."""
-        return {
-            f"{prefix}{'.' if prefix else ''}{path}{key}": parameter
-            for path, block in self._descendants()
-            for key, parameter in block._reg_params.items()
-        }
+        path = f"{prefix}." if prefix else ""
+        named = {path + key: parameter for key, parameter in self._reg_params.items()}
+        for key, child in self._children.items():
+            named |= child._collect_params_with_prefix(path + key)
+        return named
 
     def _warn_of_hidden_blocks(self) -> None:
         for name, value in self.__dict__.items():

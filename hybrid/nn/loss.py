@@ -177,7 +177,7 @@ class LogisticLoss(Loss):
 
 
 class KLDivLoss(Loss):
-    """The terms `label * (log(label) - pred)` of the Kullback-Leibler divergence.
+    """The Kullback-Leibler divergence: the sum, not the mean, of `label * (log(label) - pred)`.
 
     `pred` holds log-probabilities, or with `from_logits=False` scores for a softmax along `axis`.
     """
@@ -195,7 +195,8 @@ class KLDivLoss(Loss):
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        return self._weighted_mean(F, _divergence(F, log_p, label), sample_weight)
+        loss = _apply_weighting(F, _divergence(F, log_p, label), self._weight, sample_weight)
+        return F.sum(loss, axis=self._batch_axis, exclude=True)
 
 
 def _divergence(F: Any, log_p: Any, target: Any) -> Any:

@@ -1,5 +1,5 @@
 """`mxnet.gluon.contrib`."""
 
-from hybrid.compat.gluon.contrib import cnn, nn
+from hybrid.compat.gluon.contrib import cnn, nn, rnn
 
-__all__ = ["cnn", "nn"]
+__all__ = ["cnn", "nn", "rnn"]

@@ -1,0 +1,1 @@
+"""Recurrent layers and cells. `gluon.rnn` and `gluon.contrib.rnn` export them."""
