@@ -9,8 +9,8 @@ from typing import Any
 from hybrid.compiler import settings
 from hybrid.compiler.differentiate import choose_saved, differentiate, tracked_sources
 from hybrid.compiler.hoist import Shared
-from hybrid.compiler.plan import Plan, Request, compile_plan
-from hybrid.core.context import Context, computing_on
+from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
+from hybrid.core.context import Context
 from hybrid.core.dtypes import is_float
 from hybrid.core.graph import Graph, Recorder
 from hybrid.core.state import Modes, state
@@ -91,7 +91,7 @@ class _Call(Origin):
         inputs = self.inputs or ()
         seeded = tuple(port for port in sorted(grads) if is_float(grads[port].dtype))
         key = seeded, tuple(i for i, need in enumerate(needed) if need)
-        seeds = [_row_major(grads[port]) for port in seeded]
+        seeds = [row_major(grads[port]) for port in seeded]
         if state.recording:
             found = self._function.recorded_backward(key, [*inputs, *seeds])
         else:
@@ -100,14 +100,6 @@ class _Call(Origin):
 
     def release(self) -> None:
         self.inputs, self._saved = None, []
-
-
-def _row_major(value: Value) -> Value:
-    if value.read().flags.c_contiguous:
-        return value
-    with computing_on(value.ctx):
-        copied = Value(value.shape, value.dtype, value.ctx, value.data.copy(order="C"))
-    return copied.with_origin(value.origin, value.port)
 
 
 def jit(function: Callable[..., Sequence[Value]]) -> Callable[..., tuple[Value, ...]]:
@@ -124,6 +116,6 @@ def jit(function: Callable[..., Sequence[Value]]) -> Callable[..., tuple[Value, 
         if state.recorder is not None or len({value.ctx for value in values}) > 1:
             return tuple(function(*values))
         plan = plan_for(values[0].ctx, *[Spec(value.shape, value.dtype) for value in values])
-        return tuple(plan(list(map(_row_major, values))))
+        return tuple(plan(list(map(row_major, values))))
 
     return run

@@ -87,11 +87,13 @@ class _Fuser:
             self._add_reduction(node, primitive.axes)
         elif node.kind is Kind.ELEMENTWISE:
             self._add_elementwise(node)
-        elif node.kind in (Kind.TEMPLATE, Kind.ASSEMBLE):
+        elif node.kind in (Kind.TEMPLATE, Kind.ROUTINE, Kind.ASSEMBLE):
             for source in node.inputs:
                 self._read_from_memory(source)
-            if node.kind is Kind.TEMPLATE:
+            if node.kind is not Kind.ASSEMBLE:
                 self._enter(_Member(node, _Group(node.shape, template=node), []))
+            if node.kind is Kind.ROUTINE:  # It has no hook, and always writes to memory.
+                self._read_from_memory(node)
 
     def _base(self, node: Node) -> tuple[Node, Frame | None]:
         return self._bases.get(node, (node, ()))

@@ -7,7 +7,17 @@ from hybrid.compiler.views import Buffer, View
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import DType
 from hybrid.core.graph import Node
-from hybrid.core.value import Shape
+from hybrid.core.value import Shape, Shaped, Spec
+
+
+@dataclass(frozen=True)
+class Fetch(p.Elementwise):
+    """(base, index, stride) -> the element `index * stride` past the one that `base` loads."""
+
+    name = "gather"
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec(p.broadcast_shapes(inputs), inputs[0].dtype)
 
 
 class Instruction(NamedTuple):
@@ -37,7 +47,8 @@ class Body:
     @property
     def dtypes(self) -> list[DType]:
         """Of each register."""
-        return [*self.given, *(x.dtype for x in (*self.loads, *self.instructions))]
+        loads = [view.dtype for view in self.loads]
+        return [*self.given, *loads, *(step.dtype for step in self.instructions)]
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybrid.compiler import settings
+from hybrid.compiler.kernel import Fetch
 from hybrid.compiler.views import Buffer, Role, View, channels_last, new_view
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind
+from hybrid.core.dtypes import INT64, scalar
 from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shape
 
@@ -78,11 +80,16 @@ class _Placer:
             return self._move(node, primitive, inputs[0])
         if isinstance(primitive, p.Assembly):
             return self._assemble(node, primitive, inputs)
-        if node.kind is Kind.TEMPLATE:
+        if isinstance(primitive, p.Gather):
+            return self._gather(node, primitive.axis, *inputs)
+        order: Sequence[int] = range(len(node.shape))
+        if node.kind is Kind.ROUTINE:
+            inputs = list(map(self._in_memory, inputs))
+        elif node.kind is Kind.TEMPLATE:
             for i in self._needs_adjacent_channels(node):
                 inputs[i] = self._with_adjacent_channels(inputs[i])
-            is_spatial = hasattr(primitive, "window") or hasattr(primitive, "phases")
-            order = channels_last(len(node.shape)) if is_spatial else range(len(node.shape))
+            if hasattr(primitive, "window") or hasattr(primitive, "phases"):
+                order = channels_last(len(node.shape))
         else:
             full = (
                 inputs if node.kind is Kind.REDUCE else [x for x in inputs if x.shape == node.shape]
@@ -135,6 +142,19 @@ class _Placer:
                 parts = [self._add(node.on(parts), view)]
             parts.append(self._copy(x, view.sliced(region)))
         return self._add(node.on(parts), view)
+
+    def _gather(self, node: Node, axis: int, x: Node, index: Node) -> Node:
+        """Fusion cannot see through a slice, so `x` is sure to be read from memory."""
+        base = self.place(node_of(p.Slice(p.along(x.shape, axis, range(1))), x), [x])
+        stride = scalar(self._views[x].strides[axis], INT64).tobytes()
+        fetch = node_of(Fetch(), base, index, self.place(node_of(p.Constant(stride, INT64)), []))
+        full = [index] if index.shape == node.shape else []
+        return self._add(fetch, self._new_view(node, self._order_among([x, *full], len(x.shape))))
+
+    def _in_memory(self, x: Node) -> Node:
+        if self._views[x].buffer.role is not Role.COUNTER:
+            return x
+        return self._copy(x, new_view(x.dtype, x.shape, range(len(x.shape))))
 
     def _with_adjacent_channels(self, x: Node) -> Node:
         view = self._views[x]

@@ -24,6 +24,10 @@ def ceil_div(number: int, divisor: int) -> int:
     return -(-number // divisor)
 
 
+def power_of_two_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
 class Step(Protocol):
     workspace: Buffer | None  # Memory that the steps of one kernel pass between them.
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hybrid.compiler import settings
@@ -14,9 +14,13 @@ from hybrid.compiler.hoist import Hoisted, Shared, hoistable
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import lay_out
 from hybrid.compiler.rewrite import rewrite
-from hybrid.core.context import Context
-from hybrid.core.errors import NotCompiledError, NotCompiledWarning
+from hybrid.compiler.stages import cut_into_stages
+from hybrid.core import primitives as p
+from hybrid.core.context import Context, computing_on
+from hybrid.core.dispatch import Kind, apply
+from hybrid.core.errors import NotCompiledError, NotCompiledWarning, user_line
 from hybrid.core.graph import Graph, Node
+from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Value
 
 _warned_of_compiler = False
@@ -51,6 +55,11 @@ class Plan:
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.kernels)) if self.kernels else str(self.graph)
+
+    def _include(self, part: "Plan") -> None:
+        self.kernels = self.kernels + part.kernels
+        self.sources = list(dict.fromkeys(self.sources + part.sources))
+        self.arena_size = max(self.arena_size, part.arena_size)
 
 
 class _CompiledPlan(Plan):
@@ -101,6 +110,65 @@ class _CompiledPlan(Plan):
         ]
 
 
+class _CheckedPlan(Plan):
+    """Runs on past its checks, whose evidence it gives as extra outputs, and then raises."""
+
+    def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
+        super().__init__(graph, request.ctx)
+        self._checks: list[p.CheckRange] = []
+        evidence: list[Node] = []
+
+        def lift_check(node: Node, inputs: tuple[Node, ...]) -> Node:
+            if not isinstance(node.primitive, p.CheckRange):
+                return node.on(inputs)
+            self._checks.append(node.primitive)
+            evidence.extend(inputs[1:])
+            return inputs[0]
+
+        rest = graph.map(lift_check)
+        self._rest = _compile(Graph(rest.inputs, (*evidence, *rest.outputs)), request, backend)
+        self._include(self._rest)
+        self.private_strides = self._rest.private_strides
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        results = iter(self._rest(inputs))
+        for check in self._checks:
+            check.check(next(results).data, next(results).data)
+        return list(results)
+
+
+class _StagedPlan(Plan):
+    """Compiled stages, with opaque steps between them. All its outputs are row-major."""
+
+    def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
+        super().__init__(graph, request.ctx)
+        strided = {graph.inputs[i] for i in request.input_strides}
+        self._stages = cut_into_stages(graph, set(graph.inputs) - strided - set(graph.outputs))
+        public = replace(request, private_outputs=0)
+        self._plans = [_compile(stage.graph, public, backend) for stage in self._stages]
+        for plan in self._plans:
+            self._include(plan)
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        for (graph, opaque), plan in zip(self._stages, self._plans, strict=True):
+            earlier = [values[node] for node in graph.inputs[len(inputs) :]]
+            values.update(zip(graph.outputs, plan([*inputs, *earlier]), strict=True))
+            with Modes(recording=False, recorder=None):
+                for node in opaque:
+                    result = apply(node.primitive, *[values[x] for x in node.inputs], ctx=self._ctx)
+                    values[node] = row_major(result)
+        return [values[node] for node in self.graph.outputs]
+
+
+def row_major(value: Value) -> Value:
+    if value.read().flags.c_contiguous:
+        return value
+    with computing_on(value.ctx):
+        copied = Value(value.shape, value.dtype, value.ctx, value.data.copy(order="C"))
+    return copied.with_origin(value.origin, value.port)
+
+
 def compile_plan(graph: Graph, request: Request) -> Plan:
     """Inputs must be row-major, but for those in `request.input_strides`."""
     try:
@@ -114,6 +182,18 @@ def compile_plan(graph: Graph, request: Request) -> Plan:
     if settings.is_enabled("rewrite"):
         graph = rewrite(graph, request.stable)
         settings.show("rewrite", graph)
+    for node in graph.nodes if request.strict else ():
+        if isinstance(node.primitive, p.Opaque) and not node.primitive.allowed_when_strict:
+            raise NotCompiledError(f"{node.primitive.name} has no kernel (at {user_line()})")
+    return _compile(graph, request, backend)
+
+
+def _compile(graph: Graph, request: Request, backend: Backend) -> Plan:
+    kinds = {node.kind for node in graph.nodes}
+    if Kind.OPAQUE in kinds:
+        return _StagedPlan(graph, request, backend)
+    if Kind.CHECK in kinds:
+        return _CheckedPlan(graph, request, backend)
     graph = backend.select(graph, request.stable)
     settings.show("select", graph)
     return _CompiledPlan(graph, request, backend, settings.is_enabled("hoist"))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from importlib import resources
 
-from hybrid.compiler.kernel import Body
+from hybrid.compiler.kernel import Body, Fetch
 from hybrid.compiler.views import Role
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import TRAITS, DType, is_float
@@ -42,12 +42,21 @@ def print_steps(body: Body, element: Callable[[int], str]) -> list[str]:
     """The instructions and the stores."""
     dtypes, lines = body.dtypes, []
     for register, step in enumerate(body.instructions, len(body.given) + len(body.loads)):
-        form = step.primitive.c_form(*[dtypes[i] for i in step.operands])
+        if isinstance(step.primitive, Fetch):
+            form = _fetch_form(body, step.operands[0] - len(body.given), element)
+        else:
+            form = step.primitive.c_form(*[dtypes[i] for i in step.operands])
         expression = form.format(*[f"v{i}" for i in step.operands])
         lines.append(declare(register, step.dtype, TRAITS[step.dtype].round.format(expression)))
     for i, (register, view) in enumerate(body.stores, len(body.loads)):
         lines.append(f"{element(i)} = {TRAITS[view.dtype].store.format(f'v{register}')};")
     return lines
+
+
+def _fetch_form(body: Body, load: int, element: Callable[[int], str]) -> str:
+    if is_counter(body, load):
+        return "{0} + {1} * {2}"
+    return TRAITS[body.loads[load].dtype].load.format(f"(&{element(load)})[{{1}} * {{2}}]")
 
 
 def is_counter(body: Body, i: int) -> bool:
@@ -73,4 +82,5 @@ def signature(body: Body) -> tuple[object, ...]:
     """Equal for bodies that print alike, whatever memory they work on."""
     loads = [(view.dtype, view.buffer.role is Role.COUNTER) for view in body.loads]
     stores = [(register, view.dtype) for register, view in body.stores]
-    return tuple(map(tuple, (body.given, loads, body.instructions, stores, body.reduced)))
+    parts: list[Sequence[object]] = [body.given, loads, body.instructions, stores, body.reduced]
+    return tuple(map(tuple, parts))

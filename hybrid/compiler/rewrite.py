@@ -118,6 +118,17 @@ def drop_factor_of_one(build: Rewriter, node: Node) -> Node | None:
     return x if isinstance(factor.primitive, p.Constant) and factor.primitive.number == 1 else None
 
 
+@rule(p.ScatterAdd)
+def scatter_one_by_comparing(build: Rewriter, node: Node) -> Node | None:
+    """scatter_add(u, i) -> where(iota == i, u, 0) for one update to a line, which fuses."""
+    updates, index = node.inputs
+    if updates.shape[1] != 1:
+        return None
+    places = build(p.Reshape((1, node.shape[1], 1)), build(p.Iota(node.shape[1])))
+    zero = build(p.Constant(bytes(node.dtype.itemsize), node.dtype))
+    return build(p.where, build(p.equal, places, index), updates, zero)
+
+
 def _per_filter(build: Rewriter, node: Node, operation: Primitive) -> tuple[Node, Node] | None:
     """(y, c) if `node` is `operation(y, c)`, c is stable and per channel, and y is used once."""
     if node.primitive is not operation or len(node.shape) < 3:

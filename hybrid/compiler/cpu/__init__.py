@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cpu.heavy import Scheduler
 from hybrid.compiler.cpu.host import NoCompilerError, find_host
-from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps
+from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
 from hybrid.compiler.cpu.select import select
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.core import primitives as p
+from hybrid.core.dispatch import Kind
 from hybrid.core.graph import Graph, Node
 
 __all__ = ["CpuBackend", "NoCompilerError"]
@@ -45,6 +46,8 @@ class CpuBackend:
     def _schedule(self, kernel: Kernel) -> list[Step]:
         if math.prod(kernel.body.shape) == 0:
             return []
+        if kernel.template is not None and kernel.template.kind is Kind.ROUTINE:
+            return routine_steps(kernel)
         if kernel.template is not None:
             return Scheduler(kernel, self._host).steps()
         if kernel.before is not None:

@@ -71,8 +71,9 @@ class CpuExecutable:
         table, runner = _Table(memory), runtime_code("run_plan")
         start = table.add([(step.task, Data(step.arguments), step.tasks) for step in steps])
 
-        libraries = load_libraries(host, [code.unit for code in (runner, *table.functions)])
-        functions = {code: libraries[code.unit][code.name] for code in (runner, *table.functions)}
+        needed = [runner, *table.functions]
+        libraries = load_libraries(host, [code.unit for code in needed])
+        functions = {code: libraries[code.unit][code.name] for code in needed}
         self._table = table.link(
             {c: ctypes.cast(f, ctypes.c_void_p).value or 0 for c, f in functions.items()}
         )

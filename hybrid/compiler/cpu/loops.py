@@ -1,17 +1,30 @@
-"""Scheduling fused loops and reductions."""
+"""Scheduling fused loops, reductions and routines."""
 
 import math
 
 from hybrid.compiler.cpu.bodies import TOTALS, loop_struct
+from hybrid.compiler.cpu.build import Unit
 from hybrid.compiler.cpu.host import thread_count
-from hybrid.compiler.cpu.steps import Code, Step, even_block, runtime_code, struct, task_count
-from hybrid.compiler.kernel import Body
+from hybrid.compiler.cpu.steps import (
+    Code,
+    Step,
+    even_block,
+    runtime_code,
+    source,
+    struct,
+    task_count,
+)
+from hybrid.compiler.kernel import Body, Kernel
 from hybrid.compiler.memory import ceil_div
+from hybrid.compiler.routines import schedule_routine
 from hybrid.compiler.views import coalesce, new_view
 from hybrid.core.dtypes import INT64
 
 _SHORT_ROW = 8  # A vector loop shorter than this is mostly overhead.
 _SHORT_REDUCED_ROW = 32
+_ROUTINE = """
+void routine(const Routine *step, const Frame *frame, Index team) { run_team(step, frame, team); }
+"""
 
 
 def _work(body: Body) -> float:
@@ -76,3 +89,9 @@ def reduction_steps(before: Body, after: Body) -> list[Step]:
     )
     steps = [Step(runtime_code("reduce"), arguments, chunks * splits, block_size, partial.buffer)]
     return steps if splits == 1 else [*steps, Step(runtime_code("merge_splits"), arguments, chunks)]
+
+
+def routine_steps(kernel: Kernel) -> list[Step]:
+    routine = schedule_routine(kernel, 1, task_count)
+    unit = Unit(source("runtime.h", "team.h") + routine.source + _ROUTINE)
+    return [Step(Code(unit, "routine"), routine.arguments, routine.teams, 0, routine.workspace)]

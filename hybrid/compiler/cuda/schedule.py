@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybrid.compiler.cuda.source import Hook, hook, kernel_source, real_type, totals_struct
+from hybrid.compiler.cuda.source import (
+    Hook,
+    hook,
+    kernel_source,
+    real_type,
+    routine_source,
+    totals_struct,
+)
 from hybrid.compiler.kernel import Body, Kernel
-from hybrid.compiler.memory import ceil_div
+from hybrid.compiler.memory import ceil_div, power_of_two_above
+from hybrid.compiler.routines import schedule_routine
 from hybrid.compiler.structs import Struct
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, in_three_axes, one_tap
 from hybrid.compiler.views import Buffer, View, channels_last, new_view
 from hybrid.core import primitives as p
+from hybrid.core.dispatch import Kind
 from hybrid.core.dtypes import INT64
 from hybrid.core.errors import MXNetError
 from hybrid.core.graph import Node
@@ -61,6 +70,12 @@ def schedule(kernel: Kernel) -> list[Launch]:
                 "elementwise.cuh", "Elementwise", "elementwise", store, _blocks_for(size), size=size
             )
         ]
+    if kernel.template.kind is Kind.ROUTINE:
+        routine = schedule_routine(
+            kernel, THREADS, lambda work: min(_BUSY_BLOCKS, ceil_div(int(work), THREADS))
+        )
+        source = routine_source(routine.source)
+        return [Launch(source, [routine.arguments], routine.teams, routine.workspace)]
     primitive, (x, *others) = kernel.template.primitive, kernel.operands
     match primitive:
         case p.Matmul():
@@ -86,10 +101,6 @@ def schedule(kernel: Kernel) -> list[Launch]:
     ]
 
 
-def _power_of_two_above(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
 def _reduction(before: Body, after: Body) -> list[Launch]:
     axes, order = before.reduced[0][1].axes, [a for a in before.order if before.shape[a] != 1]
     kept_axes = [axis for axis in order if axis not in axes]
@@ -100,8 +111,8 @@ def _reduction(before: Body, after: Body) -> list[Launch]:
     kept, reduced = math.prod(after.shape), math.prod(before.shape[axis] for axis in axes)
 
     def team_for(length: int, adjacent: bool) -> int:
-        most = THREADS if adjacent else THREADS // min(32, _power_of_two_above(kept))
-        return min(most, _power_of_two_above(ceil_div(length, 4)))
+        most = THREADS if adjacent else THREADS // min(32, power_of_two_above(kept))
+        return min(most, power_of_two_above(ceil_div(length, 4)))
 
     adjacent = order[-1] in axes
     team = team_for(reduced, adjacent)

@@ -47,6 +47,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   {function}(slots, arguments.step, {passed});
 }}
 """
+_ROUTINE = f"""
+extern "C" __global__ void __launch_bounds__(THREADS) {ENTRY}(Slots slots, const Routine step) {{
+  run_team(&step, slots, blockIdx.x);
+}}
+"""
 
 
 class Hook(NamedTuple):
@@ -122,6 +127,13 @@ def kernel_source(
         function=function,
         passed=", ".join(f"arguments.{hook.name.lower()}" for hook in hooks),
     )
-    prelude = printer.read_source("cuda/cu/prelude.cuh") + printer.read_source("scalar.h")
     template = printer.read_source(f"cuda/cu/{file}")
-    return "".join((prelude, before, template, *(hook.text for hook in hooks), kernel))
+    return "".join((_prelude(), before, template, *(hook.text for hook in hooks), kernel))
+
+
+def routine_source(routine: str) -> str:
+    return _prelude() + printer.read_source("cuda/cu/team.cuh") + routine + _ROUTINE
+
+
+def _prelude() -> str:
+    return printer.read_source("cuda/cu/prelude.cuh") + printer.read_source("scalar.h")
