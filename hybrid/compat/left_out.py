@@ -38,6 +38,7 @@ SPARSE = Feature(
     "sparse storage",
     "Use dense arrays; convert saved ones in MXNet with tostype('default')",
     "nd.sparse sym.sparse",
+    "gluon.Parameter.row_sparse_data gluon.Parameter.list_row_sparse_data "
     "io.LibSVMIter gluon.contrib.nn.SparseEmbedding",
 )
 NUMPY = Feature(
@@ -57,7 +58,8 @@ MONITOR = Feature(
     "monitoring an executor",
     "Bind get_internals() to see every output, or use Block.register_forward_hook",
     "mon monitor",
-    "executor.Executor.set_monitor_callback mod.Module.install_monitor",
+    "executor.Executor.set_monitor_callback mod.Module.install_monitor "
+    "gluon.Block.register_op_hook",
 )
 PLACEMENT = Feature(
     "placing one graph on several devices (group2ctx)",

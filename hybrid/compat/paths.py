@@ -16,7 +16,9 @@ from hybrid.compat.left_out import FEATURES, LeftOutModule, stand_in
 
 # Modules that MXNet spreads over several files, each of which code may import by name.
 _PARTS = {
+    "gluon.contrib.cnn": ("conv_layers",),
     "gluon.contrib.nn": ("basic_layers",),
+    "gluon.contrib.rnn": ("conv_rnn_cell", "rnn_cell"),
     "gluon.nn": ("activations", "basic_layers", "conv_layers"),
     "gluon.rnn": ("rnn_cell", "rnn_layer"),
     "image": ("image",),

@@ -172,3 +172,8 @@ class _Reader:
                 f"it is truncated or damaged: {what} needs {size} more bytes, "
                 f"but only {self._left} are left"
             )
+
+
+def without_role(name: str) -> str:
+    """A saved name, less the mark with which `export` tells arguments from auxiliary states."""
+    return name[4:] if name.startswith(("arg:", "aux:")) else name

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from hybrid.core.context import Context
+from hybrid.core.errors import user_line
 from hybrid.core.state import state
-from hybrid.nn import checkpoint
+from hybrid.nn import checkpoint, outline, summary
 from hybrid.nn.arguments import leaves_of, same_plain_value
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
@@ -35,7 +36,7 @@ class HookHandle:
     """Removes a hook, on `detach()` or at the end of a `with` block."""
 
     def __init__(self, block: Block, hooks: dict[HookHandle, Any], hook: Any) -> None:
-        self._block, self._hooks = block, hooks
+        self._block, self._hooks, self._made_at = block, hooks, user_line()
         hooks[self] = hook
         block._revise()
 
@@ -52,6 +53,9 @@ class HookHandle:
 
 class Block(Revised):
     """The base of all layers and models. Define `forward`, and assign children as attributes."""
+
+    _child_names: Names
+    _only_chains_children = False  # Such a block has no row in a summary.
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         self._empty_prefix = prefix == ""
@@ -91,6 +95,15 @@ class Block(Revised):
     def params(self) -> ParameterDict:
         """This block's own parameters, without its children's."""
         return self._params
+
+    @property
+    def _active(self) -> bool:
+        """Whether this block itself is hybridized."""
+        return False
+
+    @contextmanager
+    def _eagerly(self) -> Iterator[None]:
+        yield
 
     @contextmanager
     def name_scope(self) -> Iterator[None]:
@@ -225,12 +238,21 @@ class Block(Revised):
     save_parameters = checkpoint.save_parameters
     load_parameters = load_params = checkpoint.load_parameters
     save_params = checkpoint.save_params
+    load_dict = checkpoint.load_dict
+    save = outline.save
+    load = outline.load
+    summary = summary.summary
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for hook in self._forward_pre_hooks.values():
+        if not self._forward_pre_hooks and not self._forward_hooks:
+            return self.forward(*args, **kwargs)
+        if state.trace is not None and state.trace.is_replayed:  # A plan would skip the hooks.
+            first = next(iter(self._forward_pre_hooks or self._forward_hooks))
+            state.trace.interrupt(f"puts a hook on '{self.name}'", first._made_at)
+        for hook in tuple(self._forward_pre_hooks.values()):  # A hook may detach itself.
             hook(self, args)
         output = self.forward(*args, **kwargs)
-        for hook in self._forward_hooks.values():
+        for hook in tuple(self._forward_hooks.values()):
             hook(self, args, output)
         return output
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from hybrid.core.context import Context
@@ -46,7 +46,33 @@ def load_parameters(
         if stored:
             raise FormatError(f"{filename} holds a list of arrays, which have no names")
         stored = {}
-    stored = {_without_role(name): array for name, array in stored.items()}
+    _load(self, stored, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+
+
+def load_dict(
+    self: Block,
+    param_dict: Mapping[str, NDArray],
+    ctx: Context | list[Context] | None = None,
+    allow_missing: bool = False,
+    ignore_extra: bool = False,
+    cast_dtype: bool = False,
+    dtype_source: str = "current",
+) -> None:
+    """`load_parameters` for arrays that are already in memory."""
+    _load(self, param_dict, "the dict", ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+
+
+def _load(
+    self: Block,
+    arrays: Mapping[str, NDArray],
+    filename: str | os.PathLike[str],
+    ctx: Context | list[Context] | None,
+    allow_missing: bool,
+    ignore_extra: bool,
+    cast_dtype: bool,
+    dtype_source: str,
+) -> None:
+    stored = {params_file.without_role(name): array for name, array in arrays.items()}
     by_name = dict(self.collect_params().items())
     namings = [
         self._collect_params_with_prefix(),
@@ -74,10 +100,6 @@ def load_parameters(
             raise FormatError(f"cannot load '{name}' from {filename}: {reason}") from None
     for parameter, (_, array) in found.items():
         parameter._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source)
-
-
-def _without_role(name: str) -> str:
-    return name[4:] if name.startswith(("arg:", "aux:")) else name
 
 
 def _brief(names: Iterable[str]) -> str:

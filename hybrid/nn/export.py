@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hybrid.core.context import current_context
-from hybrid.core.errors import MXNetError, OperandError
+from hybrid.core.errors import MXNetError
 from hybrid.core.graph import input_like
 from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Spec, Value
@@ -50,7 +50,7 @@ def _trace(block: HybridBlock, nest: Any, inputs: Sequence[Value]) -> _Traced:
         raise MXNetError(f"{type(block).__name__} has no fixed graph: the code at {line} {reason}")
 
     arrays = [NDArray._wrap(Value(x.shape, x.dtype, x.ctx, node=input_like(x))) for x in inputs]
-    trace = Trace(inputs[0].ctx if inputs else current_context(), refuse)
+    trace = Trace(inputs[0].ctx if inputs else current_context(), refuse, is_replayed=False)
     with Modes(recording=False, training=False), trace.active(), Names():
         _, outputs = hollow(block._run(*fill(nest, list(map(trace.argument, arrays)))))
         return _Traced(trace, Symbol([trace.entry(array._read()) for array in outputs]))
@@ -69,13 +69,15 @@ def _check_any_batch_fits(
     block: HybridBlock, nest: Any, inputs: list[Value], traced: _Traced
 ) -> None:
     reads = traced.trace.size_reads
-    if not reads or not inputs:
+    if not inputs:
         return
     batch = inputs[0].shape[0]
     larger = [_resized(x, (batch + 1, *x.shape[1:])) if x.shape[0] == batch else x for x in inputs]
     try:
         ours, theirs = traced.steps(), _trace(block, nest, larger).steps()
-    except OperandError:
+    except (MXNetError, ValueError, IndexError, AssertionError):
+        if not reads:  # The code itself is written for one size, as with `reshape((8, -1))`.
+            return
         ours, theirs = traced.steps(), []
     if ours == theirs:
         return
@@ -83,16 +85,18 @@ def _check_any_batch_fits(
     differing = {node for node, a, b in zip(nodes, ours, theirs, strict=False) if a != b}
     operators = traced.trace.operators
     first = next((i for i, node in enumerate(operators) if node in differing), len(operators))
-    line = next((line for count, line in reversed(reads) if count <= first), reads[0][1])
+    lines = [line for count, line in reads if count <= first]
+    cause = f"which is read at {lines[-1]}" if lines else "since it assigns to part of an array"
     raise MXNetError(
-        f"the graph of {type(block).__name__} depends on the batch size, which is read at {line}. "
+        f"the graph of {type(block).__name__} depends on the batch size, {cause}. "
         f"Export it for one size with input_shapes={[x.shape for x in inputs]}"
     )
 
 
-def export_block(
-    block: HybridBlock, path: str, epoch: int, input_shapes: Sequence[Shape] | None
-) -> tuple[str, str]:
+def graph_of(
+    block: HybridBlock, input_shapes: Sequence[Shape] | None
+) -> tuple[Symbol, list[str], dict[str, NDArray]]:
+    """The graph of a prediction, the names of its inputs, and the arrays of its other variables."""
     if block._plans is None or block._plans.example is None:
         raise MXNetError("call hybridize() and run the block once before export()")
     nest, inputs = block._plans.example
@@ -108,7 +112,8 @@ def export_block(
     if any(source.written and source.role != "constant" for source in traced.trace.sources):
         raise MXNetError("symbol JSON cannot hold a write to an input or a parameter")
     arrays = _name_variables(block, traced.trace, fixed=input_shapes is not None)
-    return write_model(traced.symbol, arrays, path, epoch)
+    names = [source.variable.name for source in traced.trace.sources if source.role == "argument"]
+    return traced.symbol, names, arrays
 
 
 def _name_variables(block: HybridBlock, trace: Trace, fixed: bool) -> dict[str, NDArray]:
@@ -135,7 +140,7 @@ def _name_variables(block: HybridBlock, trace: Trace, fixed: bool) -> dict[str, 
 
 
 def write_model(
-    symbol: Symbol, arrays: dict[str, NDArray], path: str, epoch: int, remove_amp_cast: bool = False
+    symbol: Symbol, arrays: dict[str, NDArray], path: str, epoch: int, remove_amp_cast: bool
 ) -> tuple[str, str]:
     states, used = set(symbol.list_auxiliary_states()), set(symbol.list_inputs())
     stored = {f"{'aux' if n in states else 'arg'}:{n}": a for n, a in arrays.items() if n in used}

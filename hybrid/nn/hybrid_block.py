@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,16 +18,18 @@ from hybrid.core.value import Shape
 from hybrid.ndarray import NDArray
 from hybrid.ndarray.invoke import Pending
 from hybrid.nn import blame
-from hybrid.nn.arguments import leaves_of
+from hybrid.nn.arguments import fill, hollow, leaves_of
 from hybrid.nn.block import Block, scopes
-from hybrid.nn.export import export_block, trace_shapes
+from hybrid.nn.export import graph_of, trace_shapes, write_model
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.plans import PlanCache
+from hybrid.symbol.infer import infer_types
 from hybrid.symbol.symbol import is_shapeless
 
 # MXNet's switches for its own executor. Every plan here is static, and is one native call.
 _ALWAYS_ON = (
+    "clear",
     "static_alloc",
     "static_shape",
     "inline_limit",
@@ -48,6 +52,14 @@ class HybridBlock(Block):
     def _active(self) -> bool:
         return self._plans is not None
 
+    @contextmanager
+    def _eagerly(self) -> Iterator[None]:
+        plans, self._plans = self._plans, None
+        try:
+            yield
+        finally:
+            self._plans = plans
+
     def register_child(self, block: Block, name: str | None = None) -> None:
         if not isinstance(block, HybridBlock):
             raise ValueError(
@@ -56,11 +68,17 @@ class HybridBlock(Block):
             )
         super().register_child(block, name)
 
-    def hybridize(self, active: bool = True, strict: bool = False, **options: Any) -> None:
+    def hybridize(
+        self, active: bool = True, backend: None = None, *, strict: bool = False, **options: Any
+    ) -> None:
         """Compile this block for each kind of call, or with `active=False` stop doing so.
 
         Code that cannot be compiled runs eagerly after one warning. With `strict` it raises.
         """
+        if backend is not None:
+            raise NotImplementedError(
+                f"hybridize() has no back end {backend!r}. Leave it out: it compiles everything"
+            )
         if unknown := [name for name in options if name not in _ALWAYS_ON]:
             raise TypeError(f"hybridize() has no option {unknown[0]!r}")
         self._plans = PlanCache(strict) if active else None
@@ -78,6 +96,22 @@ class HybridBlock(Block):
         """Work out the parameters' unknown shapes from example inputs, computing nothing."""
         trace_shapes(self, args)
 
+    def infer_type(self, *args: Any) -> None:
+        """Cast the parameters to the types that follow from those of example inputs."""
+        nest, arrays = hollow(args)
+        inputs = [symbol.var(f"data{i}", dtype=x.dtype) for i, x in enumerate(arrays)]
+        self._cast_to_fit(symbol.Group(list(leaves_of(self(*fill(nest, inputs))))))
+
+    def _cast_to_fit(self, graph: symbol.Symbol) -> None:
+        parameters, nodes = self.collect_params(), copy.deepcopy(graph)._nodes()
+        variables = [node for node in nodes if node.operator is None and node.name in parameters]
+        for variable in variables:
+            variable.notes.pop("__dtype__", None)
+        types = infer_types(nodes, {})
+        for variable in variables:
+            if (variable, 0) in types:
+                parameters[variable.name].cast(types[variable, 0])
+
     def export(
         self,
         path: str | os.PathLike[str],
@@ -90,14 +124,15 @@ class HybridBlock(Block):
         The graph fits any batch size, unless `input_shapes` fixes the shape of each input. No
         graph has automatic casts, so `remove_amp_cast` finds none either way.
         """
-        return export_block(self, os.fspath(path), epoch, input_shapes)
+        graph, _, arrays = graph_of(self, input_shapes)
+        return write_model(graph, arrays, os.fspath(path), epoch, remove_amp_cast=False)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._plans is not None and state.trace is None and not _any_shapeless(args):
             return self._plans.call(self, args, kwargs)
         return self._run(args, kwargs)
 
-    def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
+    def hybrid_forward(self, F: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward()")
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -188,7 +188,7 @@ class Parameter(Revised):
 
     def list_data(self) -> list[NDArray]:
         """Its array on each context."""
-        return list(self._initialized_arrays().values())
+        return [self.data(ctx) for ctx in self._initialized_arrays()]
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The gradient of `data(ctx)`."""

@@ -168,7 +168,7 @@ class ParameterDict:
         """Take values by name, with `restore_prefix` put before each. If one is wrong, none."""
         self._require_prefix(restore_prefix, "restore_prefix")
         saved = {
-            restore_prefix + (name[4:] if name.startswith(("arg:", "aux:")) else name): array
+            restore_prefix + params_file.without_role(name): array
             for name, array in param_dict.items()
         }
         try:

@@ -201,7 +201,7 @@ def _key(args: Sequence[Any], kwargs: dict[str, Any], arrays: list[NDArray]) -> 
     nest = describe(args, arrays), describe(kwargs, arrays) if kwargs else None
     values = [array._read() for array in arrays]
     kinds = [(value.shape, value.dtype, value.ctx, _place_on_tape(value)) for value in values]
-    return nest, state.training, state.recording, *(kinds or [current_context()])
+    return nest, state.training, state.recording, tuple(kinds) or current_context()
 
 
 def _watched(block: HybridBlock, trace: Trace) -> list[Revised]:

@@ -16,7 +16,7 @@ from hybrid.nn.export import write_model
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.symbol import Group, Symbol, var
-from hybrid.symbol.graph import Entry, OpNode
+from hybrid.symbol.graph import Entry, OpNode, substitute
 from hybrid.symbol.infer import infer_types
 from hybrid.symbol.replay import replay
 
@@ -88,6 +88,15 @@ class SymbolBlock(HybridBlock):
             return next(outputs) if count == 1 else [next(outputs) for _ in range(count)]
 
         return map_leaves(take, self._output_counts)
+
+    def cast(self, dtype: Any) -> None:
+        """Suit the parameters to inputs of `dtype`. Among float16, BatchNorm's stay float32."""
+        inputs = {name: var(name, dtype=dtype)._entries[0] for name in self._input_names}
+        self._cast_to_fit(Symbol(substitute(self._symbol._entries, inputs)))
+
+    def reset_ctx(self, ctx: Context | list[Context]) -> None:
+        """Move all parameters to these contexts."""
+        self.collect_params().reset_ctx(ctx)
 
     def export(
         self,

@@ -103,7 +103,8 @@ def ctc_loss(
     tokens = p.checked_index(p.where(column < lengths, tokens, blank), classes, "CTCLoss (label)")
     frames = None if data_lengths is None else _checked_lengths(data_lengths, steps, "data length")
 
-    scores = _path_scores(log_softmax(*widen_floats(data)), _with_blanks(tokens, blank), frames)
+    (wide,) = widen_floats(data)
+    scores = _path_scores(log_softmax(wide), _with_blanks(tokens, blank), frames)
     ends = (p.gather(x, 2 * lengths, 1) for x in (scores, _delayed(scores, 1, _NEVER)))
     repeated = p.equal(tokens, _delayed(tokens, 1, -1)) & (column < lengths)
     needed = lengths + p.reduce("sum", p.cast(repeated, INT64), [1])  # A blank parts each repeat.

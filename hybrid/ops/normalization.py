@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from hybrid.core import primitives as p
@@ -13,7 +14,7 @@ from hybrid.ops.checks import axis_of, check_float, check_positive, check_rank
 from hybrid.ops.creation import ones_like
 from hybrid.ops.precision import widen, widen_floats
 from hybrid.ops.reductions import mean_and_variance
-from hybrid.ops.registry import State, operator
+from hybrid.ops.registry import OPERATORS, State, operator
 
 _AFFINE = ("gamma", "beta")
 _RUNNING = ("moving_mean", "moving_var")
@@ -119,6 +120,18 @@ def batch_norm(
     statistics = (mean, inverse) if output_mean_var else ()
     vectors = (p.stop_gradient(p.reshape(value, (value.size,))) for value in statistics)
     return [p.cast(y, data.dtype), *vectors]
+
+
+def _batch_norm_relu(*inputs: Any, **attributes: Any) -> list[Value]:
+    """BatchNorm and then a ReLU."""
+    y, *statistics = batch_norm(*inputs, **attributes)
+    return [p.relu(y), *statistics]
+
+
+_batch_norm_relu.__wrapped__ = batch_norm  # type: ignore[attr-defined]  # It has the same arguments.
+OPERATORS["_contrib_BatchNormWithReLU"] = replace(
+    OPERATORS["BatchNorm"], function=_batch_norm_relu, name="_contrib_BatchNormWithReLU", aliases=()
+)
 
 
 def _standardize(

@@ -288,8 +288,8 @@ def var(
         "lr_mult": lr_mult,
         "wd_mult": wd_mult,
     }
-    notes = _as_notes(scoped_notes()) | _as_notes(notes) | _as_notes({**(attr or {}), **kwargs})
-    return Symbol([(OpNode(None, name, notes=notes), 0)])
+    texts = _as_notes(scoped_notes()) | _as_notes(notes) | _as_notes({**(attr or {}), **kwargs})
+    return Symbol([(OpNode(None, name, notes=texts), 0)])
 
 
 def Group(symbols: Sequence[Symbol]) -> Symbol:

@@ -52,9 +52,14 @@ class Source:
 
 
 class Trace:
-    def __init__(self, ctx: Context, on_break: Callable[[str, str], None]) -> None:
-        """`on_break(reason, line)` hears why the trace stops, and may raise instead."""
-        self.ctx, self.recorder = ctx, Recorder()
+    def __init__(
+        self, ctx: Context, on_break: Callable[[str, str], None], is_replayed: bool = True
+    ) -> None:
+        """`on_break(reason, line)` hears why the trace stops, and may raise instead.
+
+        A trace that `is_replayed` takes the place of later calls of the code.
+        """
+        self.ctx, self.recorder, self.is_replayed = ctx, Recorder(), is_replayed
         self.sources: list[Source] = []
         self.broken = False
         self.broke_on_shared_memory = False  # A fault of this one call, not of the code.

@@ -12,6 +12,8 @@ from hybrid.nn.parameter_dict import ParameterDict
 class _Chain(Block):
     """Children that run in order, and are indexed like a list."""
 
+    _only_chains_children = True
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         if isinstance(prefix, Block):
             raise TypeError(f"{type(self).__name__} takes its layers through add()")

@@ -87,8 +87,8 @@ class BatchNormReLU(BatchNorm):
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
-        y = super().hybrid_forward(F, x, gamma, beta, running_mean, running_var)
-        return F.Activation(y, act_type="relu", name="relu")
+        inputs = (x, gamma, beta, running_mean, running_var)
+        return F.contrib.BatchNormWithReLU(*inputs, name="fwd", **self._kwargs)
 
 
 class SyncBatchNorm(BatchNorm):

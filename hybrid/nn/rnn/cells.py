@@ -226,6 +226,9 @@ class LSTMPCell(LSTMStep, _DenseCell):
         super().__init__(hidden_size, *weights, *biases, input_size, prefix, params)
         shape = (projection_size, hidden_size)
         self.h2r_weight = self._parameter("h2r_weight", shape, h2r_weight_initializer)
+        for listed in (self._reg_params, self.params._params):  # MXNet lists the biases last.
+            for name in [name for name in listed if name.endswith("_bias")]:
+                listed[name] = listed.pop(name)
 
     def _alias(self) -> str:
         return "lstmp"

@@ -129,9 +129,8 @@ class BidirectionalCell(_Composite, HybridRecurrentCell):
             F.concat(*pair, dim=1, name=f"{self._output_prefix}t{time}")
             for time, pair in enumerate(zip(ahead, turned(behind), strict=True))
         ]
-        return sequences.as_outputs(
-            outputs, length, axis, merge_outputs
-        ), left_states + right_states
+        merge = valid_length is not None if merge_outputs is None else merge_outputs
+        return sequences.as_outputs(outputs, length, axis, merge), left_states + right_states
 
     def __repr__(self) -> str:
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._cells)

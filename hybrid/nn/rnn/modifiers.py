@@ -63,7 +63,7 @@ class DropoutCell(HybridRecurrentCell):
         valid_length: Any = None,
     ) -> tuple[Any, list[Any]]:
         if not (sequences.is_tensor(inputs) if merge_outputs is None else merge_outputs):
-            return super().unroll(length, inputs, begin_state, layout, False, valid_length)
+            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
         self.reset()
         axis = sequences.time_axis(layout)
         outputs, _ = self(sequences.merged(inputs, axis), [])
@@ -118,8 +118,9 @@ class ResidualCell(ModifierCell):
         self.reset()
         axis = sequences.time_axis(layout)
         inner, states = self.base_cell.unroll(
-            length, inputs, begin_state, layout, True, valid_length
+            length, inputs, begin_state, layout, merge_outputs, valid_length
         )
+        merge_outputs, inner = sequences.is_tensor(inner), sequences.merged(inner, axis)
         outputs = sequences.namespace_for(inner).elemwise_add(inner, sequences.merged(inputs, axis))
         return sequences.as_outputs(outputs, length, axis, merge_outputs, valid_length), states
 
@@ -219,8 +220,7 @@ class VariationalDropoutCell(ModifierCell):
         x = F.Dropout(x, p=self.drop_inputs, axes=(axis,)) if self.drop_inputs else x
         y, states = self.base_cell.unroll(length, x, begin_state, layout, True, valid_length)
         y = F.Dropout(y, p=self.drop_outputs, axes=(axis,)) if self.drop_outputs else y
-        merge = True if merge_outputs is None else merge_outputs
-        return sequences.as_outputs(y, length, axis, merge), states
+        return sequences.as_outputs(y, length, axis, merge_outputs), states
 
     def _masked(self, F: Any, name: str, x: Any, rate: float) -> Any:
         if not _drops(rate, x):

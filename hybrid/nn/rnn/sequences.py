@@ -34,6 +34,7 @@ def time_axis(layout: str) -> int:
 
 def as_steps(sequence: Any, length: int | None, axis: int) -> list[Any]:
     """A list with an array for each time step."""
+    found: int | None
     if isinstance(sequence, NDArray):
         found = sequence._spec.shape[axis]
     else:
@@ -57,10 +58,15 @@ def merged(sequence: Any, axis: int) -> Any:
 def as_outputs(
     sequence: Any, length: int, axis: int, merge: bool | None, valid_length: Any = None
 ) -> Any:
-    """What `unroll` returns: zero beyond `valid_length`, and merged if that is asked for."""
+    """What `unroll` returns: zero beyond `valid_length`, and merged if that is asked for.
+
+    With `merge` None, steps stay as they are given, unless masking has merged them.
+    """
     if valid_length is not None:
         sequence = merged(sequence, axis)
         sequence = namespace_for(sequence).SequenceMask(sequence, valid_length, True, axis=axis)
+    if merge is None:
+        return sequence
     return merged(sequence, axis) if merge else as_steps(sequence, length, axis)
 
 

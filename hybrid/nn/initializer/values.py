@@ -1,0 +1,171 @@
+"""Initializers that fill an array with fixed or random values."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hybrid import ndarray as nd
+from hybrid.ndarray import NDArray
+from hybrid.nn.choices import one_of
+from hybrid.nn.initializer.base import Initializer, alias, register
+
+
+def _require_matrix(initializer: Initializer, name: str, arr: NDArray) -> None:
+    if arr.ndim < 2:
+        raise ValueError(
+            f"{type(initializer).__name__} needs at least two axes, but {name!r} has shape "
+            f"{arr.shape}. Give that parameter an initializer of its own"
+        )
+
+
+def _fill(arr: NDArray, distribution: Callable[..., NDArray], *parameters: float) -> None:
+    dtype = "float64" if arr.dtype == np.float64 else "float32"
+    drawn = distribution(*parameters, shape=arr.shape, dtype=dtype, ctx=arr.context)
+    arr[:] = drawn.astype(arr.dtype, copy=False)
+
+
+@register
+@alias("zeros")
+class Zero(Initializer):
+    """Zeros."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    _init_weight = Initializer._init_zero
+
+
+@register
+@alias("ones")
+class One(Initializer):
+    """Ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    _init_weight = Initializer._init_one
+
+
+@register
+class Constant(Initializer):
+    """A number, or an array that broadcasts to the parameter's shape."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value=value)
+        self.value = value
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        arr[:] = self.value
+
+
+@register
+class Uniform(Initializer):
+    """Uniform draws between `-scale` and `scale`."""
+
+    def __init__(self, scale: float = 0.07) -> None:
+        super().__init__(scale=scale)
+        self.scale = scale
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _fill(arr, nd.random.uniform, -self.scale, self.scale)
+
+
+@register
+class Normal(Initializer):
+    """Normal draws with mean 0 and standard deviation `sigma`."""
+
+    def __init__(self, sigma: float = 0.01) -> None:
+        super().__init__(sigma=sigma)
+        self.sigma = sigma
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _fill(arr, nd.random.normal, 0, self.sigma)
+
+
+@register
+class Xavier(Initializer):
+    """Draws with the bound, or the standard deviation, `sqrt(magnitude / fan)`.
+
+    `factor_type` says whether `fan` counts a unit's inputs, its outputs or the mean of both.
+    """
+
+    def __init__(
+        self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3
+    ) -> None:
+        super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
+        self.rnd_type = one_of("rnd_type", rnd_type, "uniform", "gaussian")
+        self.factor_type = one_of("factor_type", factor_type, "avg", "in", "out")
+        self.magnitude = float(magnitude)
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _require_matrix(self, name, arr)
+        outputs, inputs, *window = arr.shape
+        channels = {"avg": (inputs + outputs) / 2, "in": inputs, "out": outputs}[self.factor_type]
+        scale = math.sqrt(self.magnitude / (channels * math.prod(window)))
+        if self.rnd_type == "uniform":
+            _fill(arr, nd.random.uniform, -scale, scale)
+        else:
+            _fill(arr, nd.random.normal, 0, scale)
+
+
+@register
+class MSRAPrelu(Xavier):
+    """He's normal initialization, for layers before a leaky ReLU with this `slope`."""
+
+    def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
+        super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
+        self._kwargs = {"factor_type": factor_type, "slope": slope}
+
+
+@register
+class Orthogonal(Initializer):
+    """A random orthogonal matrix times `scale`. All axes but the first count as its columns."""
+
+    def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
+        super().__init__(scale=scale, rand_type=rand_type)
+        self.scale = scale
+        self.rand_type = one_of("rand_type", rand_type, "uniform", "normal")
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        shape = (arr.shape[0], math.prod(arr.shape[1:]))
+        if self.rand_type == "uniform":
+            drawn = nd.random.uniform(-1, 1, shape=shape, dtype="float64", ctx=arr.context)
+        else:
+            drawn = nd.random.normal(0, 1, shape=shape, dtype="float64", ctx=arr.context)
+        left, _, right = np.linalg.svd(drawn.asnumpy(), full_matrices=False)
+        # The product, unlike either factor, does not depend on the signs that LAPACK picks.
+        arr[:] = (self.scale * left @ right).reshape(arr.shape)
+
+
+@register
+class Bilinear(Initializer):
+    """The kernel with which a 2-D transposed convolution interpolates linearly."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        if arr.ndim != 4:
+            raise ValueError(f"Bilinear needs four axes, but {name!r} has shape {arr.shape}")
+        factor = math.ceil(arr.shape[3] / 2)
+        centre = factor - (1 + factor % 2) / 2
+        rows, columns = (1 - abs(np.arange(size) - centre) / factor for size in arr.shape[2:])
+        arr[:] = np.broadcast_to(np.outer(rows, columns), arr.shape)
+
+
+@register
+class LSTMBias(Initializer):
+    """An LSTM's bias: `forget_bias` for the forget gate, and zero for the other three."""
+
+    def __init__(self, forget_bias: float = 1.0) -> None:
+        super().__init__(forget_bias=forget_bias)
+        self.forget_bias = forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        hidden, rest = divmod(arr.shape[0], 4)
+        if rest:
+            raise ValueError(f"LSTMBias needs four equal gates, but {name!r} has shape {arr.shape}")
+        arr[:] = 0
+        arr[hidden : 2 * hidden] = self.forget_bias
