@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import math_dtype
+from hybrid.core.dtypes import DType, math_dtype
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_float
 
@@ -16,6 +16,11 @@ def widen_floats(*inputs: Value) -> list[Value]:
     """The inputs of an operator that takes one float type only, ready for its formula."""
     check_float(p.common_dtype(inputs))
     return [widen(x) for x in inputs]
+
+
+def final(x: Value, dtype: DType) -> Value:
+    """`x` as a result of `dtype` that passes no gradient back."""
+    return p.stop_gradient(p.cast(x, dtype))
 
 
 def in_floats(formula: Callable[..., Value]) -> Callable[..., Value]:

@@ -24,7 +24,7 @@ def softsign(x: Value) -> Value:
     return x / (1 + p.absolute(x))
 
 
-def _round(x: Value) -> Value:
+def round_half_away(x: Value) -> Value:
     """Ties go away from zero. Adding a half first would round 0.49999997 up."""
     whole = p.trunc(x)
     return p.where(p.absolute(x - whole) >= 0.5, whole + p.sign(x), whole)
@@ -50,7 +50,7 @@ _EXACT: dict[str, Formula] = {
     "fix": _unless_integer(p.trunc),
     "floor": _unless_integer(p.floor),
     "rint": _unless_integer(_rint),
-    "round": _unless_integer(_round),
+    "round": _unless_integer(round_half_away),
     "trunc": _unless_integer(p.trunc),
 }
 _REAL: dict[str, Formula] = {
