@@ -20,6 +20,7 @@ _MASK = 2**64 - 1
 @dataclass
 class _Seed:
     number: int
+    chosen: bool = True  # By the user, and not by the operating system.
     streams: int = 0  # How many threads have drawn since it was set.
 
 
@@ -29,7 +30,7 @@ class _Stream(threading.local):
     draws = 0
 
 
-_seed = _Seed(int.from_bytes(os.urandom(8)))
+_seed = _Seed(int.from_bytes(os.urandom(8)), chosen=False)
 _stream = _Stream()
 _lock = threading.Lock()
 
@@ -54,6 +55,11 @@ def seed(number: int) -> None:
     _own_stream()
 
 
+def is_seeded() -> bool:
+    """Whether `seed` or `set_state` has been called."""
+    return _seed.chosen
+
+
 def get_state() -> tuple[int, int]:
     """This thread's place in its stream, as two integers that a checkpoint can hold."""
     stream = _own_stream()
@@ -64,6 +70,7 @@ def set_state(saved: tuple[int, int]) -> None:
     """Go on from a place that `get_state` gave."""
     stream = _own_stream()
     stream.key, stream.draws = saved
+    _seed.chosen = True
 
 
 def next_key(ctx: Context) -> Value:
