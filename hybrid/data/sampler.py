@@ -47,7 +47,7 @@ class RandomSampler(Sampler):
         self._length = length
 
     def __iter__(self) -> Iterator[int]:
-        return iter(seeds.permutation(self._length).tolist())
+        return map(int, seeds.permutation(self._length))
 
     def __len__(self) -> int:
         return self._length

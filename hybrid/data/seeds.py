@@ -32,7 +32,8 @@ def permutation(length: int) -> np.ndarray:
 def batch_seeds() -> Iterator[int]:
     """A seed for each batch of an epoch, so that it does not matter which worker loads it."""
     generator = np.random.default_rng(new_seed())
-    return iter(lambda: int(generator.integers(2**63)), None)
+    while True:
+        yield int(generator.integers(2**63))
 
 
 def seed_process(seed: int) -> None:
