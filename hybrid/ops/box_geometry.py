@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT32
-from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 
 BoxFormat: TypeAlias = Literal["corner", "center"]
@@ -27,19 +26,6 @@ def join(parts: Sequence[Value]) -> Value:
 
 def row_of(numbers: Sequence[float], like: Value) -> Value:
     return p.concat([p.full((1,), number, like.dtype, like.ctx) for number in numbers], 0)
-
-
-def check_layout(name: str, x: Value, *sizes: int | str) -> None:
-    """A number in `sizes` is the size that an axis must have, and a word stands for any."""
-    pairs = zip(sizes, x.shape, strict=False)
-    if x.ndim != len(sizes) or any(isinstance(want, int) and want != n for want, n in pairs):
-        raise OperandError(f"{name} must have shape ({', '.join(map(str, sizes))}), got {x.shape}")
-
-
-def check_length(count: int, **tuples: Sequence[float]) -> None:
-    for name, numbers in tuples.items():
-        if len(numbers) != count:
-            raise OperandError(f"{name} must have {count} entries, got {numbers}")
 
 
 class Centred(NamedTuple):

@@ -13,7 +13,6 @@ from hybrid.ops.box_geometry import (
     BoxFormat,
     Centred,
     Corners,
-    check_layout,
     columns,
     join,
     pairwise_iou,
@@ -21,7 +20,7 @@ from hybrid.ops.box_geometry import (
     take_rows,
     true_first,
 )
-from hybrid.ops.checks import check_float, check_rank
+from hybrid.ops.checks import check_float, check_layout, check_rank
 from hybrid.ops.precision import final, widen, widen_floats
 from hybrid.ops.registry import operator
 

@@ -34,6 +34,19 @@ def check_rank(shape: Sequence[int], least: int, most: int | None = None) -> Non
         )
 
 
+def check_layout(name: str, x: Value, *sizes: int | str) -> None:
+    """A number in `sizes` is the size that an axis must have, and a word stands for any."""
+    pairs = zip(sizes, x.shape, strict=False)
+    if x.ndim != len(sizes) or any(isinstance(want, int) and want != n for want, n in pairs):
+        raise OperandError(f"{name} must have shape ({', '.join(map(str, sizes))}), got {x.shape}")
+
+
+def check_length(count: int, **tuples: Sequence[float]) -> None:
+    for name, numbers in tuples.items():
+        if len(numbers) != count:
+            raise OperandError(f"{name} must have {count} entries, got {numbers}")
+
+
 def check_positive(**numbers: int) -> None:
     for name, number in numbers.items():
         if number < 1:

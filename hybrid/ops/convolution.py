@@ -25,7 +25,7 @@ from hybrid.ops.windows import (
 _HINTS = ("workspace", "cudnn_tune", "cudnn_off")
 
 
-def _weights(
+def filter_shapes(
     data: Shape,
     kernel: Shape,
     num_filter: int,
@@ -70,7 +70,7 @@ def _filter(
     return in_layout(p.cast(y, data.dtype), layout)
 
 
-@operator("Convolution", "Convolution_v1", weights=_weights, uses=bias_in_use, hints=_HINTS)
+@operator("Convolution", "Convolution_v1", weights=filter_shapes, uses=bias_in_use, hints=_HINTS)
 def convolution(
     data: Value,
     weight: Value,
@@ -110,7 +110,7 @@ def _trim_to(target: Shape, untrimmed: Shape) -> Shape:
 
 @operator(
     "Deconvolution",
-    weights=functools.partial(_weights, transposed=True),
+    weights=functools.partial(filter_shapes, transposed=True),
     uses=bias_in_use,
     hints=_HINTS,
 )

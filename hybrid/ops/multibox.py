@@ -11,8 +11,6 @@ from hybrid.core.value import Value
 from hybrid.ops.box_geometry import (
     Centred,
     Corners,
-    check_layout,
-    check_length,
     columns,
     join,
     pairwise_iou,
@@ -21,7 +19,7 @@ from hybrid.ops.box_geometry import (
     take_rows,
     true_first,
 )
-from hybrid.ops.checks import check_float, check_rank
+from hybrid.ops.checks import check_float, check_layout, check_length, check_rank
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import final, widen_floats
 from hybrid.ops.reductions import first_position

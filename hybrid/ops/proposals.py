@@ -11,14 +11,13 @@ from hybrid.core.value import Shape, Value
 from hybrid.ops.box_geometry import (
     Centred,
     Corners,
-    check_layout,
     columns,
     join,
     row_of,
     take_rows,
     true_first,
 )
-from hybrid.ops.checks import check_positive, check_rank
+from hybrid.ops.checks import check_layout, check_positive, check_rank
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import final, widen_floats
 from hybrid.ops.registry import operator

@@ -16,8 +16,8 @@ from hybrid.core.dtypes import FLOAT64, INT64
 from hybrid.core.errors import OperandError
 from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Value
-from hybrid.ops.box_geometry import check_layout, columns
-from hybrid.ops.checks import check_positive
+from hybrid.ops.box_geometry import columns
+from hybrid.ops.checks import check_layout, check_positive
 from hybrid.ops.creation import positions
 from hybrid.ops.interpolation import Tap, as_rows, blend, check_maps, pixel_table, taps_at_edge
 from hybrid.ops.precision import widen_floats
@@ -75,12 +75,12 @@ class _Samples(NamedTuple):
 
     start: Value
     length: Value
-    count: Value
+    per_bin: Value
     size: int  # Of the map. Samples more than a pixel beyond it are zero.
 
     def at(self, number: Value | float) -> tuple[Value, Value]:
-        at = self.start + self.length * (number + 0.5) / self.count
-        return at, (at >= -1) & (at <= self.size) & (self.count > number)
+        at = self.start + self.length * (number + 0.5) / self.per_bin
+        return at, (at >= -1) & (at <= self.size) & (self.per_bin > number)
 
     def taps(self, count: int, exists: Value) -> list[Tap]:
         places = (self.at(number) for number in range(count))
@@ -93,7 +93,7 @@ class _Samples(NamedTuple):
         spread = _Samples(
             p.reshape(self.start, (regions, bins, 1, 1)),
             p.reshape(self.length, (regions, 1, 1, 1)),
-            p.reshape(self.count, (regions, 1, 1, 1)),
+            p.reshape(self.per_bin, (regions, 1, 1, 1)),
             self.size,
         )
         shape = (regions, bins, self.size, fixed_count if fixed_count > 0 else 6)
@@ -102,11 +102,11 @@ class _Samples(NamedTuple):
         )
         if fixed_count <= 0:
             # Samples are over half a pixel apart, so six in a row hold all that reach one pixel.
-            first = p.floor((pixel - 1 - spread.start) * spread.count / spread.length - 0.5)
+            first = p.floor((pixel - 1 - spread.start) * spread.per_bin / spread.length - 0.5)
             number = number + p.where(first > 0, first, 0)
         at, counts = spread.at(number)
         nearness = p.relu(1 - p.absolute(p.minimum(p.relu(at), self.size - 1) - pixel))
-        weights = p.reduce("sum", p.where(counts, nearness / spread.count, 0), [3])
+        weights = p.reduce("sum", p.where(counts, nearness / spread.per_bin, 0), [3])
         return p.reshape(weights, shape[:3])
 
 
