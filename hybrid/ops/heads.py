@@ -13,7 +13,7 @@ from hybrid.core.errors import OperandError
 from hybrid.core.state import state
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import check_layout, check_rank, refusal
-from hybrid.ops.precision import widen_floats
+from hybrid.ops.precision import standing_for, widen_floats
 from hybrid.ops.registry import State, operator
 from hybrid.ops.softmax import log_softmax, probabilities
 
@@ -226,12 +226,8 @@ def softmax_cross_entropy(data: Value, label: Value) -> Value:
     (x,) = widen_floats(data)
     classes = p.checked_index(label, x.shape[1], "softmax_cross_entropy")
     losses = -p.gather(log_softmax(x), p.reshape(classes, (x.shape[0], 1)), 1)
-    capped = p.custom_gradient(p.minimum(losses, -math.log(1e-8)), _passed_on, losses)
+    capped = standing_for(p.minimum(losses, -math.log(1e-8)), losses)
     return p.cast(p.reshape(p.reduce("sum", capped, [0]), (1,)), data.dtype)
-
-
-def _passed_on(g: Value, source: Value) -> tuple[Value]:
-    return (g,)
 
 
 def _with_penalty(g: Value, x: Value, slope: Value) -> tuple[Value, None]:

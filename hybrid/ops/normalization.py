@@ -1,5 +1,6 @@
 """Normalisation by batch, layer, instance, group or length."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from hybrid.ops.creation import ones_like
 from hybrid.ops.precision import widen, widen_floats
 from hybrid.ops.reductions import mean_and_variance
 from hybrid.ops.registry import OPERATORS, State, operator
+from hybrid.ops.slicing import pad
 
 _AFFINE = ("gamma", "beta")
 _RUNNING = ("moving_mean", "moving_var")
@@ -74,7 +76,6 @@ def _move_towards(running: State, batch: Value, momentum: float) -> None:
 
 @operator(
     "BatchNorm",
-    "BatchNorm_v1",
     "CuDNNBatchNorm",
     weights=_one_per_channel(*_AFFINE, *_RUNNING),
     outputs=_with_statistics("mean", "var"),
@@ -132,6 +133,63 @@ _batch_norm_relu.__wrapped__ = batch_norm  # type: ignore[attr-defined]  # It ha
 OPERATORS["_contrib_BatchNormWithReLU"] = replace(
     OPERATORS["BatchNorm"], function=_batch_norm_relu, name="_contrib_BatchNormWithReLU", aliases=()
 )
+
+
+@operator(
+    "BatchNorm_v1",
+    weights=_one_per_channel(*_AFFINE, *_RUNNING),
+    outputs=_with_statistics("mean", "var"),
+    initial={"moving_mean": "zero", "moving_var": "one"},
+)
+def batch_norm_v1(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: State,
+    moving_var: State,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+) -> list[Value]:
+    """`BatchNorm` on axis 1, whose third output is the variance itself."""
+    options = (eps, momentum, fix_gamma, use_global_stats, output_mean_var)
+    results = batch_norm(data, gamma, beta, moving_mean, moving_var, *options)
+    if output_mean_var:
+        results[2] = p.relu(1 / (results[2] * results[2]) - eps)
+    return results
+
+
+@operator(
+    "_contrib_SyncBatchNorm",
+    weights=_one_per_channel(*_AFFINE, *_RUNNING),
+    outputs=_with_statistics("mean", "var"),
+    initial={"moving_mean": "zero", "moving_var": "one"},
+)
+def sync_batch_norm(
+    data: Value,
+    gamma: Value,
+    beta: Value,
+    moving_mean: State,
+    moving_var: State,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    ndev: int = 1,
+    *,
+    key: str,
+) -> list[Value]:
+    """`BatchNorm_v1`, wherever no statistics need to pass between the `ndev` devices."""
+    if ndev > 1 and state.training and not use_global_stats:
+        raise OperandError(
+            f"sharing the statistics of {key!r} among {ndev} devices is not supported; "
+            "set num_devices=1 to normalise each device's part of the batch by itself"
+        )
+    options = (eps, momentum, fix_gamma, use_global_stats, output_mean_var)
+    return batch_norm_v1(data, gamma, beta, moving_mean, moving_var, *options)
 
 
 def _standardize(
@@ -203,3 +261,20 @@ def l2_normalization(
     axes = {"instance": range(1, data.ndim), "channel": [1], "spatial": range(2, data.ndim)}[mode]
     (x,) = widen_floats(data)
     return p.cast(x / p.sqrt(p.reduce("sum", x * x, axes) + eps), data.dtype)
+
+
+@operator("LRN")
+def local_response_norm(
+    data: Value, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, *, nsize: int
+) -> Value:
+    """data / (knorm + alpha * the mean square of the `nsize` channels around each) ** beta."""
+    check_rank(data.shape, 4, 4)
+    if nsize < 1 or nsize % 2 == 0:
+        raise OperandError(f"nsize must be odd and positive, got {nsize}")
+    (x,) = widen_floats(data)
+    channels = x.shape[1]
+    reach = min(nsize // 2, channels)
+    squares = pad(x * x, "constant", (0, 0, reach, reach, 0, 0, 0, 0))
+    around = (p.along(x.shape, 1, range(i, i + channels)) for i in range(2 * reach + 1))
+    total = functools.reduce(p.add, (p.take_slice(squares, region) for region in around))
+    return p.cast(x * p.power(total * (alpha / nsize) + knorm, -beta), data.dtype)

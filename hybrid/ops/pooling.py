@@ -11,6 +11,7 @@ from hybrid.core import primitives as p
 from hybrid.core.dispatch import apply
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Shape, Value
+from hybrid.ops import slicing
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import widen_floats
 from hybrid.ops.reductions import first_position
@@ -87,7 +88,7 @@ def _average(total: Value, window: p.Window, count_padding: bool) -> Value:
     return total / p.cast(functools.reduce(p.mul, clipped) * whole, total.dtype)
 
 
-@operator("Pooling", "Pooling_v1", hints=["cudnn_off"])
+@operator("Pooling", hints=["cudnn_off"])
 def pooling(
     data: Value,
     kernel: tuple[int, ...] = (),
@@ -122,3 +123,26 @@ def pooling(
     else:
         y = total(x) if pool_type == "sum" else _lp(x, total, p_value)
     return in_layout(p.cast(y, data.dtype), layout)
+
+
+@operator("Pooling_v1")
+def pooling_v1(
+    data: Value,
+    kernel: tuple[int, ...] = (),
+    pool_type: Literal["max", "avg", "sum"] = "max",
+    global_pool: bool = False,
+    pooling_convention: Literal["valid", "full"] = "valid",
+    stride: tuple[int, ...] = (),
+    pad: tuple[int, ...] = (),
+) -> Value:
+    """The older `Pooling`: padding is zeros even for "max", and "avg" divides by a whole window."""
+    if global_pool:
+        return pooling(data, pool_type=pool_type, global_pool=True)
+    (x,) = widen_floats(channels_first(data, None))
+    margins = (
+        n for margin in (0, 0, *per_axis("pad", pad, x.ndim - 2, 0)) for n in (margin, margin)
+    )
+    x = slicing.pad(x, "constant", tuple(margins))
+    how: Literal["max", "sum"] = "max" if pool_type == "max" else "sum"
+    y = pooling(x, kernel, how, pooling_convention=pooling_convention, stride=stride)
+    return p.cast(y / math.prod(kernel) if pool_type == "avg" else y, data.dtype)

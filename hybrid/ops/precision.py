@@ -23,6 +23,15 @@ def final(x: Value, dtype: DType) -> Value:
     return p.stop_gradient(p.cast(x, dtype))
 
 
+def _passed_on(g: Value, source: Value) -> tuple[Value]:
+    return (g,)
+
+
+def standing_for(shown: Value, exact: Value) -> Value:
+    """`shown`, with the gradient of `exact`."""
+    return p.custom_gradient(shown, _passed_on, exact)
+
+
 def in_floats(formula: Callable[..., Value]) -> Callable[..., Value]:
     """`formula` for operands of any one type: they are cast to a float that suits, and back."""
 

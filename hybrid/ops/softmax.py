@@ -4,13 +4,15 @@ import math
 from typing import Literal
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import INT64, DType
+from hybrid.core.dtypes import FLOAT16, INT64, DType
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import axis_of, check_float, check_rank
 from hybrid.ops.creation import positions
-from hybrid.ops.precision import widen, widen_floats
+from hybrid.ops.precision import standing_for, widen, widen_floats
 from hybrid.ops.registry import operator
+
+_LONGEST_FLOAT16_SUM = 32  # Each term is a step in the graph, and adds to the rounding error.
 
 
 def _shifted(x: Value, axes: tuple[int, ...]) -> Value:
@@ -31,6 +33,31 @@ def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tupl
         raise OperandError("temperature must not be 0")
     x = widen(data if result.itemsize <= data.dtype.itemsize else p.cast(data, result))
     return x if temperature is None or temperature == 1 else x / temperature, result
+
+
+def _result(
+    exact: Value, data: Value, axis: int, temperature: float | None, log: bool = False
+) -> Value:
+    """`exact`, or the digits that MXNet gives for float16 `data` when asked for a wider type.
+
+    It rounds each step to float16 all the same, and only the wider result shows that.
+    """
+
+    def rounded(x: Value) -> Value:
+        return p.cast(p.cast(x, FLOAT16), exact.dtype)
+
+    if (
+        data.dtype != FLOAT16
+        or exact.dtype == FLOAT16
+        or not 0 < data.shape[axis] <= _LONGEST_FLOAT16_SUM
+    ):
+        return exact
+    shifted = _shifted(p.detach(data), (axis,))
+    shifted = rounded(shifted if temperature is None else shifted / temperature)
+    weights, total = p.exp(shifted), p.constant(0, exact.dtype, exact.ctx)
+    for i in range(data.shape[axis]):
+        total = rounded(total + p.take_slice(weights, p.along(data.shape, axis, range(i, i + 1))))
+    return standing_for(rounded(shifted - p.log(total) if log else weights / total), exact)
 
 
 def _within(length: Value, x: Value, axis: int) -> Value:
@@ -61,7 +88,7 @@ def softmax(
     axis = axis_of(axis, data.ndim)
     x, dtype = _logits(data, temperature, dtype)
     if length is None:
-        return p.cast(probabilities(x, (axis,)), dtype)
+        return _result(p.cast(probabilities(x, (axis,)), dtype), data, axis, temperature)
     counted = _within(length, x, axis)
     y = probabilities(p.where(counted, x, -math.inf), (axis,))
     return p.cast(p.where(counted, y, 0), dtype)  # A row of length 0 is all NaN until here.
@@ -77,8 +104,10 @@ def softmin(
 ) -> Value:
     """The softmax of `-data`."""
     _refuse_length(use_length)
+    axis = axis_of(axis, data.ndim)
     x, dtype = _logits(data, temperature, dtype)
-    return p.cast(probabilities(-x, (axis_of(axis, x.ndim),)), dtype)
+    y = p.cast(probabilities(-x, (axis,)), dtype)
+    return _result(y, -data, axis, temperature) if data.dtype == FLOAT16 else y
 
 
 @operator("log_softmax", methods=["log_softmax"])
@@ -94,7 +123,8 @@ def log_softmax(
     axes = (axis_of(axis, data.ndim),)
     x, dtype = _logits(data, temperature, dtype)
     shifted = _shifted(x, axes)
-    return p.cast(shifted - p.log(p.reduce("sum", p.exp(shifted), axes)), dtype)
+    y = p.cast(shifted - p.log(p.reduce("sum", p.exp(shifted), axes)), dtype)
+    return _result(y, data, axes[0], temperature, log=True)
 
 
 @operator("SoftmaxActivation")
