@@ -93,7 +93,10 @@ class _Loader:
 
 
 def _reach(package: ModuleType, names: Sequence[str]) -> Any:
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), names, package)
+    owner: Any = package
+    for name in names:
+        owner = getattr(owner, name, None)
+    return owner
 
 
 def register(package: ModuleType) -> None:

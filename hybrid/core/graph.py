@@ -13,6 +13,7 @@ import networkx as nx
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.errors import MXNetError, user_line
+from hybrid.core.primitives.movement import full_like
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shaped, Spec, Value
 
@@ -141,6 +142,7 @@ class Recorder:
         self.given: list[Value] = []  # The real value of each input.
         self.keys: list[int] = []  # Which inputs are random keys, in program order.
         self.values: list[Value] = []  # Every value that stands for one of the nodes.
+        self.known: dict[Node, Value] = {}  # What has been worked out, so that none is twice.
 
     def lift(self, value: Value) -> Value:
         """A new input that stands for `value`."""
@@ -155,12 +157,23 @@ class Recorder:
     def graph(self, outputs: Iterable[Value]) -> Graph:
         return Graph(self.inputs, [node_behind(value) for value in outputs])
 
+    def peek(self, values: Sequence[Value]) -> list[Value]:
+        """The real numbers of these. An input that has only a shape counts as zeros."""
+        ctx, real = values[0].ctx, self.known
+        with Modes(recording=False, recorder=None):
+            for node, given in zip(self.inputs, self.given, strict=True):
+                if node not in real:
+                    real[node] = given if given.data is not None else full_like(given, 0)
+            for node in Graph(list(real), list(map(node_behind, values))).nodes:
+                real[node] = apply(node.primitive, *[real[x] for x in node.inputs], ctx=ctx)
+        return [real[node_behind(value)] for value in values]
+
     def materialize(self) -> None:
         """Give every value its real numbers, as if the program had run eagerly so far."""
         standing_for: dict[Node, list[Value]] = {}
         for value in self.values:
             standing_for.setdefault(node_behind(value), []).append(value)
-        real = dict(zip(self.inputs, self.given, strict=True))
+        real = self.known | dict(zip(self.inputs, self.given, strict=True))
         with Modes(recording=False, recorder=None):
             for node, values in standing_for.items():  # In order of creation.
                 if node not in real:

@@ -3,6 +3,8 @@
 import math
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,6 +73,17 @@ def set_state(saved: tuple[int, int]) -> None:
     stream = _own_stream()
     stream.key, stream.draws = saved
     _seed.chosen = True
+
+
+@contextmanager
+def drawing_from(key: int) -> Iterator[None]:
+    """Inside `with`, this thread draws from the stream that `key` starts."""
+    before = get_state()
+    set_state((key & _MASK, 0))
+    try:
+        yield
+    finally:
+        set_state(before)
 
 
 def next_key(ctx: Context) -> Value:

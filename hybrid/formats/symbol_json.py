@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from hybrid.core.errors import FormatError, MXNetError, OperandError
 from hybrid.formats.atomic import FileName, atomic_write
-from hybrid.ops.registry import OPERATORS, Attributes, Operator
+from hybrid.ops.attributes import Subgraphs
+from hybrid.ops.registry import OPERATORS, Attributes, Operator, find_operator
 from hybrid.symbol import Symbol
 from hybrid.symbol.graph import MOST_OUTPUTS, OpNode
 from hybrid.symbol.symbol import BARE_NOTES
@@ -17,13 +18,15 @@ _Entry: TypeAlias = tuple[OpNode, int]
 
 MOST_BYTES = 256 * 2**20
 MOST_NODES = 1_000_000
+MOST_DEPTH = 32  # Of subgraphs.
 
 _WRITTEN_VERSION = 10901
 _UNSTAMPED_VERSION = 800
 _ARGMAX_COUNTS_BACKWARDS_FROM = 905  # Until then, axis=-1 meant the flattened array.
 # A graph runs where its inputs are. MXNet too reads this attribute only in eager calls.
 _DEVICE = "ctx"
-_INPUT_COUNT = "num_args"
+_INPUT_COUNT = "num_args"  # It counts subgraphs too.
+_GRAPHS = "subgraphs"
 _AMP_CASTS = ("amp_cast", "amp_multicast")
 
 
@@ -98,7 +101,10 @@ def _describe(node: OpNode, positions: Mapping[int, int]) -> dict[str, Any]:
     described: dict[str, Any] = {"op": operator.name if operator else "null", "name": node.name}
     if texts:
         described["attrs"] = dict(sorted(texts.items()))
-    return described | {"inputs": inputs}
+    described["inputs"] = inputs
+    if _GRAPHS in node.attributes:
+        described[_GRAPHS] = [json.loads(to_json(graph)) for graph in node.attributes[_GRAPHS]]
+    return described
 
 
 def _attribute_texts(operator: Operator, attributes: Attributes, inputs: int) -> dict[str, str]:
@@ -107,10 +113,11 @@ def _attribute_texts(operator: Operator, attributes: Attributes, inputs: int) ->
         name: str(value)
         for name, value in attributes.items()
         # MXNet does not take "None" for every attribute that may be left out.
-        if name != _DEVICE and not (value is None and defaults.get(name, ...) is None)
+        if name not in (_DEVICE, _GRAPHS)
+        and not (value is None and defaults.get(name, ...) is None)
     }
-    if operator.signature.variadic and "num_outputs" not in texts:
-        texts[_INPUT_COUNT] = str(inputs)
+    if operator.signature.variadic and ("num_outputs" not in texts or _GRAPHS in attributes):
+        texts[_INPUT_COUNT] = str(inputs + len(attributes.get(_GRAPHS, ())))
     return texts
 
 
@@ -168,12 +175,14 @@ def _field(record: object, key: str, kind: type, default: object = None) -> Any:
     return value
 
 
-def _read_graph(document: object) -> Symbol:
-    records, version = _records(document), _version(document)
+def _read_graph(document: object, version: int | None = None, depth: int = 0) -> Symbol:
+    if depth > MOST_DEPTH:
+        raise FormatError(f"loops and branches may be nested {MOST_DEPTH} deep")
+    records, version = _records(document), version or _version(document)
     nodes: list[OpNode] = []
     for position, record in enumerate(records):
         try:
-            nodes.append(_read_node(record, nodes, version))
+            nodes.append(_read_node(record, nodes, version, depth))
         except (FormatError, OperandError) as reason:
             name = record.get("name") if isinstance(record, dict) else None
             raise FormatError(f"node {position} ({name!r:.200}): {reason}") from None
@@ -209,7 +218,7 @@ def _read_texts(record: object, *keys: str) -> dict[str, str]:
     return {f"__{name}__" if name in BARE_NOTES else name: text for name, text in texts.items()}
 
 
-def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
+def _read_node(record: Any, nodes: list[OpNode], version: int, depth: int = 0) -> OpNode:
     kind, name = _field(record, "op", str), _field(record, "name", str)
     inputs = [_read_entry(entry, nodes) for entry in _field(record, "inputs", list)]
     texts = _read_texts(record, "param", "attr", "attrs")
@@ -219,7 +228,6 @@ def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
         return OpNode(None, name, {}, [], texts)
     if kind not in OPERATORS:
         raise FormatError(f"the operator {kind!r:.200} is not supported")
-    operator = OPERATORS[kind]
     # Files that keep the operator's attributes under "param" have only notes under "attr".
     remarks = _read_texts(record, "attr") if "param" in record else {}
     notes = {
@@ -230,7 +238,9 @@ def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
     old_argmax = kind in ("argmax", "argmin") and version < _ARGMAX_COUNTS_BACKWARDS_FROM
     if old_argmax and texts.get("axis") == "-1":
         del texts["axis"]
-    attributes = _read_attributes(operator, texts, len(inputs))
+    operator = find_operator(kind, texts)
+    graphs = [_read_graph(inner, version, depth + 1) for inner in _field(record, _GRAPHS, list, [])]
+    attributes = _read_attributes(operator, texts, len(inputs), Subgraphs(graphs))
     if not operator.signature.variadic:
         names = operator.input_names(attributes)
         inputs += _unlisted_states(operator, name, names[len(inputs) :])
@@ -238,8 +248,10 @@ def _read_node(record: Any, nodes: list[OpNode], version: int) -> OpNode:
     return OpNode(operator, name, attributes, inputs, notes)
 
 
-def _read_attributes(operator: Operator, texts: dict[str, str], inputs: int) -> Attributes:
-    signature = operator.signature
+def _read_attributes(
+    operator: Operator, texts: dict[str, str], inputs: int, graphs: Subgraphs
+) -> Attributes:
+    signature, inputs = operator.signature, inputs + len(graphs)
     texts.pop(_DEVICE, None)
     if signature.variadic:
         if texts.get(_INPUT_COUNT, str(inputs)) != str(inputs):
@@ -249,7 +261,7 @@ def _read_attributes(operator: Operator, texts: dict[str, str], inputs: int) -> 
     for name in [name for name, text in texts.items() if text == "None"]:
         if name in signature.defaults and not _takes_none(operator, name):
             del texts[name]
-    return operator.read_attributes(texts)
+    return operator.read_attributes({**texts, _GRAPHS: graphs} if graphs else texts)
 
 
 def _takes_none(operator: Operator, attribute: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from hybrid.core.context import wait_for_devices as waitall
 from hybrid.ndarray import autograd as _autograd
+from hybrid.ndarray import control as _control
 from hybrid.ndarray import tape as _tape
 from hybrid.ndarray.invoke import Pending as _Pending
 from hybrid.ndarray.invoke import invoke as _invoke
@@ -26,3 +27,6 @@ else:
     NDArray._fresh_grad = property(_tape.get_fresh_grad, _tape.set_fresh_grad)
     _namespace.add_methods()
     _namespace.populate(__name__, _invoke)
+    _namespace.add_functions(
+        f"{__name__}.contrib", _control.foreach, _control.while_loop, _control.cond
+    )

@@ -8,10 +8,12 @@ from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Value
+from hybrid.ndarray.function import Function
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.tape import Variable, attach
 
 __all__ = [
+    "Function",
     "backward",
     "grad",
     "is_recording",

@@ -9,7 +9,7 @@ from hybrid.core.value import Shape
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.storage import run
 from hybrid.ops.methods import Methods
-from hybrid.ops.registry import OPERATORS, Attributes, Operator
+from hybrid.ops.registry import Attributes, Operator, find_operator
 
 
 class Pending(Methods):
@@ -85,11 +85,8 @@ def call_operator(
 
 def invoke(operator_name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`nd.X(*args, **kwargs)`: one array, or a list if the operator has several outputs."""
-    operator, out, name = (
-        OPERATORS[operator_name],
-        kwargs.pop("out", None),
-        kwargs.pop("name", None),
-    )
+    out, name = kwargs.pop("out", None), kwargs.pop("name", None)
+    operator = find_operator(operator_name, kwargs)
     arrays, attributes = operator.bind(args, kwargs)
     name = "" if state.trace is None else state.trace.name(name, operator_name)
     results = call_operator(operator, arrays, attributes, name)

@@ -108,8 +108,12 @@ def graph_of(
     if input_shapes is None:
         _check_any_batch_fits(block, nest, inputs, traced)
     if any(not node.name for node in traced.symbol.graph):
-        raise MXNetError("symbol JSON has no operator for autograd.grad() inside hybrid_forward")
-    if any(source.written and source.role != "constant" for source in traced.trace.sources):
+        raise MXNetError("symbol JSON has no operator for autograd.grad() or autograd.Function")
+    states = {state for node in traced.symbol.graph for state in node.states}
+    if any(
+        s.written and s.role != "constant" and s.variable not in states
+        for s in traced.trace.sources
+    ):
         raise MXNetError("symbol JSON cannot hold a write to an input or a parameter")
     arrays = _name_variables(block, traced.trace, fixed=input_shapes is not None)
     names = [source.variable.name for source in traced.trace.sources if source.role == "argument"]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hybrid.nn.hybrid_block import HybridBlock
 
 _MOST_PLANS = 64
+_NOT_RUN = object()
 
 
 def _place_on_tape(value: Value) -> bool | None:
@@ -119,8 +120,8 @@ class PlanCache:
             with self._lock:
                 entry, inputs = self._find(key, arrays)  # Another thread may have traced it.
                 if entry is None:
-                    entry, inputs, result = self._trace(block, key, args, kwargs, self._is_strict)
-                    if entry.program is None:
+                    entry, inputs, result = self._trace(block, key, args, kwargs, is_call=True)
+                    if result is not _NOT_RUN:
                         return result
         if entry.program is not None:
             return entry.program.run(arrays, inputs)
@@ -137,7 +138,7 @@ class PlanCache:
         with self._lock:
             entry, _ = self._find(key, arrays)
             if entry is None or entry.program is None:
-                entry, _, _ = self._trace(block, key, args, kwargs, strict=True)
+                entry, _, _ = self._trace(block, key, args, kwargs, is_call=False)
         assert entry.program is not None
         return entry.program.function.plan
 
@@ -158,9 +159,10 @@ class PlanCache:
         key: Hashable,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        strict: bool,
+        is_call: bool,
     ) -> tuple[_Entry, list[Value], Any]:
         """The new entry, and either the inputs for its first run or the eager result."""
+        strict = self._is_strict or not is_call
         nest, arrays = hollow((args, kwargs))
         specs = [Value(a._spec.shape, a._spec.dtype, a.context) for a in arrays]
         ctx = arrays[0].context if arrays else current_context()
@@ -182,7 +184,12 @@ class PlanCache:
         if program is not None or not trace.broke_on_shared_memory:
             current = [(k, e) for k, e in self._entries.items() if e.snapshot.is_current()]
             self._entries = dict([*current[1 - _MOST_PLANS :], (key, entry)])
-        return entry, trace.recorder.given, fill(result, returned) if trace.broken else None
+        if is_call and not trace.broken and trace.recorder.known:
+            # A user's Function has run to show its shapes, and must not run twice in one call.
+            with trace.active():
+                trace.go_eager()
+                returned = list(map(NDArray._wrap, outputs))
+        return entry, trace.recorder.given, fill(result, returned) if trace.broken else _NOT_RUN
 
     def _report(self, block: HybridBlock, reason: str, line: str, strict: bool = False) -> None:
         what = f"the code at {line} {reason}"

@@ -22,6 +22,10 @@ _WORDS = {"true": True, "false": False, "none": None}
 _LONGEST_TEXT = 4096
 
 
+class Subgraphs(tuple[Any, ...]):
+    """The symbols that a loop or a branch runs. JSON holds them beside the attributes."""
+
+
 def parse_literal(given: Any) -> Any:
     """The number, boolean, None or sequence that a text spells. Other values pass through."""
     if not isinstance(given, str):
@@ -115,6 +119,7 @@ _PLAIN: dict[Any, Reader] = {
     str: _instance_of(str, "a string"),
     Context: _instance_of(Context, "a context, such as cpu() or gpu(0)"),
     DType: _dtype,
+    Subgraphs: _instance_of(Subgraphs, "graphs"),
 }
 
 

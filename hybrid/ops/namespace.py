@@ -42,6 +42,11 @@ def populate(module_name: str, call: Call) -> None:
         setattr(functools.reduce(_submodule, folders, sys.modules[module_name]), name, function)
 
 
+def add_functions(module_name: str, *functions: Callable[..., Any]) -> None:
+    for function in functions:
+        setattr(sys.modules[module_name], function.__name__, function)
+
+
 def _submodule(parent: ModuleType, name: str) -> ModuleType:
     path = f"{parent.__name__}.{name}"
     module = sys.modules.setdefault(path, ModuleType(path))

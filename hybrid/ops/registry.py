@@ -23,7 +23,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class _Signature:
+class Signature:
     inputs: tuple[str, ...]
     required: frozenset[str]  # Inputs and attributes with no default.
     states: frozenset[str]
@@ -57,13 +57,15 @@ class Operator:
     hints: Sequence[str] = ()
     # The `__init__` of variables that a symbol makes, by input name: "zero", "one".
     initial: Mapping[str, str] = field(default_factory=dict)
+    # (a call's keywords) -> the operator to run in its place, if they decide what inputs it has
+    specialize: Callable[[Mapping[str, Any]], "Operator"] | None = None
 
     @cached_property
-    def signature(self) -> _Signature:
+    def signature(self) -> Signature:
         parameters = inspect.signature(self.function, eval_str=True).parameters.values()
         inputs = [p for p in parameters if p.annotation in (Value, Value | None, State)]
         attributes = [p for p in parameters if p not in inputs]
-        return _Signature(
+        return Signature(
             inputs=tuple(p.name for p in inputs),
             required=frozenset(p.name for p in parameters if p.default is p.empty),
             states=frozenset(p.name for p in inputs if p.annotation is State),
@@ -172,6 +174,12 @@ class Operator:
 
 OPERATORS: dict[str, Operator] = {}
 FRONTENDS: dict[str, Callable[..., Any]] = {}
+
+
+def find_operator(name: str, given: Mapping[str, Any]) -> Operator:
+    """The operator for a call, or a node of a file, with these keywords."""
+    operator = OPERATORS[name]
+    return operator if operator.specialize is None else operator.specialize(given)
 
 
 def operator(name: str, *aliases: str, **options: Any) -> Callable[[Function], Function]:

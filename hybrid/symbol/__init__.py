@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 from hybrid.ops import namespace as _namespace
+from hybrid.symbol import control as _control
 from hybrid.symbol.symbol import Group, Symbol, var
 from hybrid.symbol.symbol import call as _call
 
@@ -17,3 +18,6 @@ if TYPE_CHECKING:
 
 
 _namespace.populate(__name__, _call)
+_namespace.add_functions(
+    f"{__name__}.contrib", _control.foreach, _control.while_loop, _control.cond
+)

@@ -15,7 +15,7 @@ from hybrid.core.state import state
 from hybrid.ndarray.invoke import invoke
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ops.methods import Methods
-from hybrid.ops.registry import OPERATORS, Operator
+from hybrid.ops.registry import Operator, find_operator
 from hybrid.symbol.graph import Entry, OpNode, substitute, to_networkx
 from hybrid.symbol.infer import infer_shapes, infer_types
 from hybrid.symbol.names import operator_node_name, scoped_notes
@@ -228,7 +228,8 @@ def _variables(nodes: Sequence[OpNode]) -> tuple[list[OpNode], list[OpNode]]:
 
 
 def _texts(node: OpNode) -> dict[str, str]:
-    return {key: str(value) for key, value in node.attributes.items()} | node.notes
+    texts = {key: str(value) for key, value in node.attributes.items() if key != "subgraphs"}
+    return texts | node.notes
 
 
 def _only_entry(symbol: object, taker: str) -> Entry:
@@ -311,11 +312,12 @@ def compose(
     operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hint: str | None = None
 ) -> Symbol:
     """A new node. Inputs that are left out become variables, named after it."""
-    operator = OPERATORS[operator_name]
     name = operator_node_name(kwargs.pop("name", None), hint or operator_name)
     notes = {key: kwargs.pop(key) for key in list(kwargs) if key in BARE_NOTES or key[:2] == "__"}
     notes = _as_notes(scoped_notes() | notes | (kwargs.pop("attr", None) or {}))
-    if kwargs.pop("out", None) is not None:
+    out = kwargs.pop("out", None)
+    operator = find_operator(operator_name, kwargs)
+    if out is not None:
         raise operator.error("a symbol cannot be written to `out`")
     given, attributes = operator.bind(args, kwargs)
     if not operator.signature.variadic:

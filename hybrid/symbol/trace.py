@@ -10,7 +10,7 @@ import gc
 import random
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,6 +77,9 @@ class Trace:
 
     def active(self) -> Modes:
         return Modes(trace=self, recorder=self.recorder, resumed=False)
+
+    def outside(self) -> AbstractContextManager[None]:
+        return outside_trace()
 
     # What arrays and operators tell the trace.
 
@@ -196,8 +199,11 @@ class Trace:
     # Ending early.
 
     def interrupt(self, reason: str, line: str | None = None) -> None:
-        """Make everything so far real, and let the call go on eagerly."""
         self._on_break(reason, line or user_line())
+        self.go_eager()
+
+    def go_eager(self) -> None:
+        """Make everything so far real, and let the call go on eagerly."""
         self.broken = True
         state.trace, state.recorder, state.resumed = None, None, True
         self.recorder.materialize()

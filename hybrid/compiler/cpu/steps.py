@@ -36,7 +36,7 @@ class Code(NamedTuple):
 class Data(NamedTuple):
     """In a struct: a pointer to these words."""
 
-    words: np.ndarray | Sequence[Any]
+    words: np.ndarray | Struct | Sequence[Any]
 
 
 @dataclass
