@@ -32,6 +32,41 @@ INLINE long long mix_bits(unsigned long long key, unsigned long long counter) {
   return (long long)(z ^ (z >> 31));
 }
 
+// Draws by rejection, step by step as in core/primitives/variates.py.
+INLINE double open_uniform(double seed, int step) {
+  const unsigned long long word = mix_bits((long long)seed, step);
+  return ((double)(word >> 12) + 0.5) * 0x1p-52;
+}
+
+INLINE double gamma_variate(double seed, double alpha) {
+  if (!(alpha > 0 && alpha < infinity())) return alpha >= 0 ? alpha : float_from_bits(0x7fc00000u);
+  const double d = (alpha < 1 ? alpha + 1 : alpha) - 1.0 / 3;
+  for (int step = 1;; step += 3) {
+    const double x = sqrt(-2 * log(open_uniform(seed, step))) *
+                     cos(6.283185307179586 * open_uniform(seed, step + 1));
+    const double root = 1 + x / sqrt(9 * d), v = root * root * root;
+    if (log(open_uniform(seed, step + 2)) < x * x / 2 + d * (1 - v + log(v)))
+      return alpha < 1 ? d * v * pow(open_uniform(seed, 0), 1 / alpha) : d * v;
+  }
+}
+
+INLINE double poisson_variate(double seed, double rate) {
+  if (!(rate > 0 && rate < infinity())) return rate >= 0 ? rate : float_from_bits(0x7fc00000u);
+  if (rate < 10) {
+    double k = 0, left = open_uniform(seed, 0), term = exp(-rate);
+    while (left > term && k < 100) k += 1, left -= term, term = term * rate / k;
+    return k;
+  }
+  const double b = 0.931 + 2.53 * sqrt(rate), a = -0.059 + 0.02483 * b;
+  for (int step = 0;; step += 2) {
+    const double u = open_uniform(seed, step) - 0.5, v = open_uniform(seed, step + 1);
+    const double edge = 0.5 - fabs(u), k = floor((2 * a / edge + b) * u + rate + 0.43);
+    if (edge >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return k;
+    const double height = log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b));
+    if (k >= 0 && height <= k * log(rate) - rate - lgamma(k + 1)) return k;
+  }
+}
+
 // float16 by integer arithmetic, which every processor has and compilers vectorise.
 INLINE float from_half(unsigned half) {
   const unsigned magnitude = half & 0x7fffu;

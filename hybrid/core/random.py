@@ -113,3 +113,17 @@ def normal(shape: Shape, dtype: DType, ctx: Context) -> Value:
     wide = math_dtype(dtype)
     radius = p.sqrt(-2 * p.log(1 - uniform(shape, wide, ctx)))
     return radius * p.cos(2 * math.pi * uniform(shape, wide, ctx))
+
+
+def _seeds(like: Value) -> Value:
+    return p.cast(p.top_bits(bits(like.shape, like.ctx), 53), FLOAT64)
+
+
+def gamma(alpha: Value) -> Value:
+    """A float64 draw from the gamma distribution of scale 1, for each element of `alpha`."""
+    return p.gamma_variate(_seeds(alpha), p.cast(alpha, FLOAT64))
+
+
+def poisson(rate: Value) -> Value:
+    """A float64 draw from the Poisson distribution, for each element of `rate`."""
+    return p.poisson_variate(_seeds(rate), p.cast(rate, FLOAT64))

@@ -46,6 +46,16 @@ def argsort(
     return p.cast(p.argsort(x, axis, descending=not is_ascend), dtype)
 
 
+def count_up_to(ascending: Value, x: Value) -> Value:
+    """How many in each row of `ascending` are at most each number in that row of `x`."""
+    size = ascending.shape[1]
+    count = p.full(x.shape, 0, INT64, x.ctx)
+    for bit in reversed(range(size.bit_length())):
+        last = count + (2**bit - 1)
+        count = p.where((last < size) & (p.gather(ascending, last, 1) <= x), last + 1, count)
+    return count
+
+
 def _topk_outputs(ret_typ: str, **_: Any) -> int:
     return 2 if ret_typ == "both" else 1
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import DType, is_float
+from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_numeric
 from hybrid.ops.precision import in_floats
@@ -65,8 +66,11 @@ _REAL: dict[str, Formula] = {
     "cosh": p.cosh,
     "degrees": lambda x: x * _DEGREES_PER_RADIAN,
     "erf": p.erf,
+    "erfinv": p.erfinv,
     "exp": p.exp,
     "expm1": p.expm1,
+    "gamma": p.tgamma,
+    "gammaln": p.lgamma,
     "log": p.log,
     "log10": p.log10,
     "log1p": p.log1p,
@@ -83,7 +87,7 @@ _REAL: dict[str, Formula] = {
     "tan": p.tan,
     "tanh": p.tanh,
 }
-_WITHOUT_METHOD = ("erf", "negative", "softsign")
+_WITHOUT_METHOD = ("erf", "erfinv", "gamma", "gammaln", "negative", "softsign")
 
 
 def _register(name: str, formula: Formula) -> None:
@@ -125,6 +129,29 @@ def cast(data: Value, dtype: DType) -> Value:
     return p.cast(data, dtype)
 
 
+@operator("amp_cast")
+def amp_cast(data: Value, dtype: DType) -> Value:
+    """`data` as `dtype` if it holds floats, and otherwise as it is."""
+    return p.cast(data, dtype) if is_float(data.dtype) else data
+
+
+@operator("amp_multicast", outputs=lambda num_outputs, **_: num_outputs)
+def amp_multicast(*data: Value, num_outputs: int, cast_narrow: bool = False) -> list[Value]:
+    """The inputs, with those that hold floats in the widest of their types, or the narrowest."""
+    if num_outputs != len(data):
+        raise OperandError(f"num_outputs is {num_outputs}, but there are {len(data)} inputs")
+    floats = sorted((x.dtype for x in data if is_float(x.dtype)), key=lambda dtype: dtype.itemsize)
+    return [amp_cast(x, floats[0 if cast_narrow else -1]) if floats else x for x in data]
+
+
+@operator("cast_storage")
+def cast_storage(data: Value, stype: str) -> Value:
+    """`data` itself, since all storage is dense."""
+    if stype != "default":
+        raise OperandError(f"sparse storage ({stype!r}) is not supported; use dense arrays")
+    return data
+
+
 @operator("clip", methods=["clip"])
 def clip(data: Value, a_min: float, a_max: float) -> Value:
     """`data`, held within [a_min, a_max]."""
@@ -163,6 +190,35 @@ def smooth_l1(data: Value, scalar: float = 1.0) -> Value:
 def div_sqrt_dim(data: Value) -> Value:
     """`data` over the square root of the size of its last axis."""
     return in_floats(lambda x: x / math.sqrt(data.shape[-1]))(data)
+
+
+@operator("_contrib_quadratic")
+def quadratic(data: Value, a: float = 0, b: float = 0, c: float = 0) -> Value:
+    """a * data² + b * data + c."""
+    return in_floats(lambda x: (x * a + b) * x + c)(data)
+
+
+def _with_slope(result: Value, data: Value, slope: float) -> Value:
+    return p.custom_gradient(result, lambda g, _: (g * slope,), data)
+
+
+@operator("_contrib_round_ste")
+def round_straight_through(data: Value) -> Value:
+    """`round`, with the gradient of the identity."""
+    return _with_slope(_EXACT["round"](data), data, 1)
+
+
+@operator("_contrib_sign_ste")
+def sign_straight_through(data: Value) -> Value:
+    """`sign`, with the gradient of the identity."""
+    check_numeric(data.dtype)
+    return _with_slope(p.sign(data), data, 1)
+
+
+@operator("_contrib_gradientmultiplier", hints=["is_int"])
+def gradient_multiplier(data: Value, scalar: float = 1) -> Value:
+    """`data`, with its gradient multiplied by `scalar`."""
+    return _with_slope(data, data, scalar)
 
 
 @frontend("contrib.isnan")
