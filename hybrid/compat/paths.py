@@ -23,7 +23,7 @@ _PARTS = {
     "gluon.rnn": ("rnn_cell", "rnn_layer"),
     "image": ("image",),
     "io": ("io",),
-    "optimizer": ("optimizer",),
+    "optimizer": ("contrib", "optimizer"),
 }
 
 _roots: dict[str, ModuleType] = {}

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from hybrid.core.context import Context
 from hybrid.core.errors import user_line
 from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
@@ -25,6 +24,8 @@ class Optimizer:
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]] = {}
+    aggregate_num = 0  # How many weights MXNet gave to one call of `update`. Here it is always one.
+    _DECAYING: ClassVar[tuple[str, ...]] = ("_weight", "_gamma")
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class Optimizer:
             _set_base_lr(lr_scheduler, learning_rate)
         self.begin_num_update = self.num_update = begin_num_update
         self._all_index_update_counts: dict[int, dict[Hashable, int]] = {}
+        self._all_progress: dict[int, dict[str, float]] = {}
         self._set_current_context(0)
         self.idx2name = dict(param_idx2name or {})
         self.param_dict = param_dict or {}
@@ -90,7 +92,7 @@ class Optimizer:
         Of the names in `param_idx2name`, only those of weights and gammas decay by default.
         """
         names = self.idx2name.values()
-        exempt = {name: 0.0 for name in names if not name.endswith(("_weight", "_gamma"))}
+        exempt = {name: 0.0 for name in names if not name.endswith(self._DECAYING)}
         self.wd_mult = exempt | self._noted("__wd_mult__") | dict(args_wd_mult)
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
@@ -123,7 +125,8 @@ class Optimizer:
         return self.multi_precision and weight.dtype == np.float16
 
     def _set_current_context(self, device_id: int) -> None:
-        """Each copy of a weight counts its own updates."""
+        """Each copy of a weight counts its own updates, and has its own running numbers."""
+        self._progress = self._all_progress.setdefault(device_id, {})
         self._index_update_count = self._all_index_update_counts.setdefault(device_id, {})
 
     def _update_count(self, index: Any) -> None:
@@ -167,32 +170,3 @@ def _set_base_lr(scheduler: Any, learning_rate: float) -> None:
 
 register = Optimizer.register
 create = Optimizer.create_optimizer
-
-
-class Updater:
-    """Applies an optimizer, and keeps its state for each index."""
-
-    def __init__(self, optimizer: Optimizer) -> None:
-        self.optimizer = optimizer
-        self.states: dict[Any, Any] = {}
-        self._contexts: dict[Any, Context] = {}
-
-    def __call__(self, index: Any, grad: NDArray, weight: NDArray) -> None:
-        ctx = weight.context
-        if index not in self.states:
-            self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
-        elif self._contexts.get(index) is not ctx:
-            self.states[index] = _moved(self.states[index], ctx)
-        self._contexts[index] = ctx
-        self.optimizer.update_multi_precision(index, weight, grad, self.states[index])
-
-
-def _moved(state: Any, ctx: Context) -> Any:
-    if isinstance(state, list | tuple):
-        return type(state)(_moved(part, ctx) for part in state)
-    return state.as_in_context(ctx) if isinstance(state, NDArray) else state
-
-
-def get_updater(optimizer: Optimizer) -> Updater:
-    """A function `(index, grad, weight)` that applies `optimizer`."""
-    return Updater(optimizer)

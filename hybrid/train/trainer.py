@@ -5,11 +5,16 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hybrid.core.errors import FormatError, MXNetError, user_line
+from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.symbol.trace import outside_trace
-from hybrid.train import optimizers  # noqa: F401  (registers them)
-from hybrid.train.optimizer import Optimizer, Updater, create
+from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
+from hybrid.train.optimizer import Optimizer, create
+from hybrid.train.snapshot import Snapshot, describe, layout_of, loading
+from hybrid.train.updater import Updater
 
 _LOCAL_KVSTORES = ("device", "local", "nccl")
 
@@ -19,7 +24,8 @@ class Trainer:
 
     `optimizer` is an Optimizer, or the name of one with its arguments in `optimizer_params`.
     Every `kvstore` that works within one process means summing, and None means that each context
-    is updated from its own gradient. `update_on_kvstore` chose where MXNet did the same sums.
+    is updated from its own gradient. The first context's copy of a parameter is updated and the
+    others follow it, unless `update_on_kvstore=False` gives each its own optimizer state.
     """
 
     def __init__(
@@ -39,14 +45,18 @@ class Trainer:
         if compression_params:
             raise ValueError("compression_params is not supported: gradients are summed exactly")
         self._sums_gradients = kvstore is not None
-        self._params = _as_parameters(params)
+        self._updates_once = self._sums_gradients and update_on_kvstore is not False
+        self._has_summed = False  # Whether allreduce_grads() was called since the last update.
+        self._given = _as_parameters(params)
+        by_name = isinstance(params, ParameterDict | Mapping)
+        self._params = sorted(self._given, key=lambda x: x.name) if by_name else self._given
         for param in self._params:
             param.list_ctx()  # Raises if it was never initialized.
         options = dict(optimizer_params or {})
         self._optimizer = _as_optimizer(optimizer, options)
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = float(options.get("rescale_grad", 1.0))
-        self._updaters: list[Updater] = []
+        self._updaters = [Updater(self._optimizer, 0)]
 
     @property
     def optimizer(self) -> Optimizer:
@@ -66,7 +76,9 @@ class Trainer:
         error, unless `ignore_stale_grad` says to skip its parameter.
         """
         self._prepare(batch_size, ignore_stale_grad)
-        self.allreduce_grads()
+        self._has_summed = False
+        if not self._updates_once:
+            self.allreduce_grads()
         self._update()
 
     def allreduce_grads(self) -> None:
@@ -75,11 +87,66 @@ class Trainer:
             arrays = param.list_data()
             if len(arrays) > 1 and any(array._fresh_grad for array in arrays):
                 _share_sum(param)
+        self._has_summed = True
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`, for changing gradients after `allreduce_grads`."""
+        is_shared = self._updates_once and any(x.list_ctx()[1:] for x in self._params)
+        if is_shared and not self._has_summed:
+            raise MXNetError(
+                "with several contexts, update() follows allreduce_grads(). To update each from "
+                f"its own gradient, pass update_on_kvstore=False (at {user_line()})"
+            )
         self._prepare(batch_size, ignore_stale_grad)
         self._update()
+
+    def save_states(self, fname: FileName) -> None:
+        """Write the optimizer's states, counts, settings and schedule, but not the weights."""
+        places = {param: place for place, param in enumerate(self._given)}
+        indices = {index: places[param] for index, param in enumerate(self._params)}
+        memories = [updater._memory().renumbered(indices) for updater in self._updaters]
+        snapshot = Snapshot.of(self._optimizer, memories, with_settings=True)
+        snapshot.names = [param.name for param in self._given]
+        contents = snapshot.encode()
+        with atomic_write(fname) as file:
+            file.write(contents)
+
+    def load_states(self, fname: FileName) -> None:
+        """Go on from what `save_states` wrote, on any contexts. A refusal changes nothing."""
+        with open(fname, "rb") as file, loading(fname):
+            snapshot = Snapshot.decode(file)
+            indices = self._indices_of(snapshot.names)
+            memories = [memory.renumbered(indices) for memory in snapshot.memories]
+            self._check_layouts(memories[0].layouts, snapshot.preview(self._optimizer))
+            snapshot.restore(self._optimizer)
+        count = 1 if self._updates_once else max([1, *(len(x.list_ctx()) for x in self._params)])
+        self._updaters = [Updater(self._optimizer, position) for position in range(count)]
+        for position, updater in enumerate(self._updaters):
+            updater._recall(memories[position if len(memories) == count else 0])
+
+    def _indices_of(self, names: list[str]) -> dict[int, int]:
+        """Matches by name if the names are the same, and otherwise in the order given.
+
+        The sorted order would not do: a second network's `dense10` comes before its `dense9`.
+        """
+        if len(names) != len(self._given):
+            raise FormatError(
+                f"it is for {len(names)} named parameters, but the trainer has {len(self._given)}"
+            )
+        named = {param.name: param for param in self._given}
+        by_name = len(named) == len(names) and named.keys() == set(names)
+        indices = {param: index for index, param in enumerate(self._params)}
+        matched = [named[name] for name in names] if by_name else self._given
+        return {place: indices[param] for place, param in enumerate(matched)}
+
+    def _check_layouts(self, saved: Mapping[int, tuple[Any, ...]], optimizer: Optimizer) -> None:
+        for index, param in self._trained():
+            layout = layout_of(param.list_data()[0], optimizer)
+            if saved.get(index, layout) != layout:
+                raise FormatError(
+                    f"it has the state of a weight of {describe(saved[index])} for "
+                    f"{param.name!r}, which has {describe(layout)}"
+                )
 
     def _trained(self) -> list[tuple[int, Parameter]]:
         return [
@@ -106,29 +173,49 @@ class Trainer:
     def _update(self) -> None:
         with outside_trace():
             for index, param in self._trained():
-                for position, array in enumerate(param.list_data()):
+                arrays = param.list_data()
+                if self._updates_once and len(arrays) > 1:
+                    self._update_first(index, param)
+                    continue
+                for position, array in enumerate(arrays):
                     if position == len(self._updaters):
-                        self._updaters.append(Updater(self._optimizer))
+                        self._updaters.append(Updater(self._optimizer, position))
                     if array._fresh_grad:
-                        self._optimizer._set_current_context(position)
                         self._updaters[position](index, param.grad(array.context), array)
                         array._fresh_grad = False
+        self._has_summed = False
+
+    def _update_first(self, index: int, param: Parameter) -> None:
+        """One update for all copies, which so stay equal even if the optimizer draws noise."""
+        first, *others = arrays = param.list_data()
+        if any(array._fresh_grad for array in arrays):
+            grad = param.grad(first.context) if self._has_summed else _summed_grad(param)
+            self._updaters[0](index, grad, first)
+            for array in others:
+                first.copyto(array)
+            for array in arrays:
+                array._fresh_grad = False
+
+
+def _summed_grad(param: Parameter) -> NDArray:
+    """The sum of the fresh gradients, on the first context."""
+    arrays = param.list_data()
+    fresh = (param.grad(array.context) for array in arrays if array._fresh_grad)
+    return functools.reduce(operator.add, (x.as_in_context(arrays[0].context) for x in fresh))
 
 
 def _share_sum(param: Parameter) -> None:
     """Give every context the sum of the fresh gradients, so that all copies take the same step."""
-    arrays = param.list_data()
     with outside_trace():
-        fresh = [param.grad(array.context) for array in arrays if array._fresh_grad]
-        total = functools.reduce(operator.add, (g.as_in_context(fresh[0].context) for g in fresh))
-        for array in arrays:
-            param.grad(array.context)[:] = total.as_in_context(array.context)
+        total = _summed_grad(param)
+        for array in param.list_data():
+            param.grad(array.context)[:] = total
             array._fresh_grad = True
 
 
 def _as_parameters(params: Any) -> list[Parameter]:
     if isinstance(params, ParameterDict | Mapping):
-        params = [params[name] for name in sorted(params.keys())]
+        params = params.values()
     listed = list(params) if isinstance(params, Iterable) else [params]
     for param in listed:
         if not isinstance(param, Parameter):

@@ -1,35 +1,52 @@
 """Running an optimizer's formula over a weight and its state."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from hybrid import ndarray as nd
 from hybrid.compiler import jit
-from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dtypes import DType, math_dtype
 from hybrid.core.errors import OperandError, user_line
 from hybrid.core.value import Value, from_numpy
 from hybrid.ndarray import NDArray
+from hybrid.ops.descent import Formula, run_widened
 from hybrid.symbol.trace import outside_trace
-
-# (gradient, weight, *state, **hyperparameters) -> (weight, *state), all of one float type
-Formula: TypeAlias = Callable[..., tuple[Value, ...]]
+from hybrid.train.optimizer import Optimizer
 
 # Smaller weights stay in the cache between NumPy's passes, so a kernel would not repay its build.
 _SMALLEST_COMPILED = 2**14
 
 
+def zeros_like(weight: NDArray) -> NDArray:
+    zeros: NDArray = nd.zeros(weight.shape, ctx=weight.context, dtype=weight.dtype)
+    return zeros
+
+
+def next_numbers(optimizer: Optimizer, index: Any) -> dict[str, Any]:
+    """Count an update of weight `index`, and give the numbers that most formulas take."""
+    optimizer._update_count(index)
+    limit = optimizer.clip_gradient
+    return {
+        "lr": optimizer._get_lr(index),
+        "wd": optimizer._get_wd(index),
+        "rescale": optimizer.rescale_grad,
+        "clip": limit if limit is not None and limit > 0 else None,
+    }
+
+
 def apply_formula(
-    formula: Formula, grad: NDArray, targets: Sequence[NDArray], **numbers: float | None
+    formula: Formula, grad: NDArray, arrays: Sequence[NDArray | None], **numbers: float | None
 ) -> None:
-    """Overwrite `targets`, a weight and its state, with what `formula` makes of them.
+    """Overwrite `arrays`, a weight and its state, with what `formula` makes of them.
 
     The numbers are inputs of the compiled formula, so that a new learning rate builds nothing.
-    Those that are None are left out.
+    Numbers and arrays that are None are left out.
     """
+    targets = [array for array in arrays if array is not None]
     with outside_trace():
         values = [array._read() for array in (grad, *targets)]
         weight = values[1]
@@ -55,12 +72,10 @@ def _scalar(number: float, dtype: DType, ctx: Context) -> Value:
 
 @functools.cache
 def _over_values(formula: Formula, names: tuple[str, ...], compiled: bool) -> Formula:
-    """`formula` with its numbers first and by position, worked out in float32 or better."""
+    """`formula` with its numbers first and by position."""
 
     def run(*values: Value) -> tuple[Value, ...]:
         numbers, arrays = dict(zip(names, values, strict=False)), values[len(names) :]
-        dtype = math_dtype(arrays[1].dtype)
-        results = formula(*(p.cast(array, dtype) for array in arrays), **numbers)
-        return tuple(p.cast(new, old.dtype) for new, old in zip(results, arrays[1:], strict=True))
+        return run_widened(formula, arrays, **numbers)
 
     return jit(run) if compiled else run

@@ -21,7 +21,9 @@ from hybrid.formats.atomic import FileName, atomic_write
 from hybrid.ndarray import NDArray
 from hybrid.nn.initializer import InitDesc, Uniform
 from hybrid.symbol import Symbol
-from hybrid.train.optimizer import Optimizer, Updater, create
+from hybrid.train.optimizer import Optimizer, create
+from hybrid.train.snapshot import Snapshot, loading
+from hybrid.train.updater import Updater
 
 _DEFAULT_LABELS = ("softmax_label",)
 _MOST_BINDINGS = 16  # Sets of input shapes whose executors are kept.
@@ -265,8 +267,8 @@ class Module(BaseModule):
 
     def load_optimizer_states(self, fname: FileName) -> None:
         self._require(optimizer=True)
-        with open(fname, "rb") as file:
-            self._updater.set_states(file.read())
+        with open(fname, "rb") as file, loading(fname):
+            self._updater._resume(Snapshot.decode(file))
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """Run a batch, which needs `data` and may have `label`. Both are lists of arrays."""
