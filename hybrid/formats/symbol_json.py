@@ -254,7 +254,8 @@ def _read_attributes(
     signature, inputs = operator.signature, inputs + len(graphs)
     texts.pop(_DEVICE, None)
     if signature.variadic:
-        if texts.get(_INPUT_COUNT, str(inputs)) != str(inputs):
+        # MXNet leaves weights out of the count.
+        if operator.weights is None and texts.get(_INPUT_COUNT, str(inputs)) != str(inputs):
             raise FormatError(f"it has {inputs} inputs, but {_INPUT_COUNT} says otherwise")
         if _INPUT_COUNT not in signature.readers:
             texts.pop(_INPUT_COUNT, None)

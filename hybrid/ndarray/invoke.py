@@ -54,9 +54,9 @@ def _resolve_pending(operator: Operator, given: Sequence[Any], attributes: Attri
             raise operator.error(reason, known) from None
     for i, array in enumerate(arrays):
         if isinstance(array, Pending):
-            shape = (
-                None if operator.signature.variadic else shapes.get(operator.signature.inputs[i])
-            )
+            signature = operator.signature
+            names = operator.input_names(attributes) if signature.variadic else signature.inputs
+            shape = shapes.get(names[i]) if i < len(names) else None
             if known and len(arrays) == 2 and operator.name.startswith(("elemwise_", "broadcast_")):
                 shape = array.completed_by(known[0].shape)
             arrays[i] = array.resolve(shape)

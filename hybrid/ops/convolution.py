@@ -182,7 +182,20 @@ def _upsample_bilinear(data: Value, weight: Value, scale: int, num_filter: int) 
     )
 
 
-@operator("UpSampling", hints=["workspace"])
+def _bilinear_filters(data: Shape, scale: int, sample_type: str, **_: Any) -> dict[str, Shape]:
+    check_rank(data, 4, 4)
+    check_positive(scale=scale)
+    side = 2 * scale - scale % 2
+    return {"weight": (data[1], 1, side, side)} if sample_type == "bilinear" else {}
+
+
+@operator(
+    "UpSampling",
+    weights=_bilinear_filters,
+    uses=lambda sample_type, **_: ["weight"] if sample_type == "bilinear" else [],
+    hints=["workspace"],
+    initial={"weight": "bilinear"},
+)
 def upsampling(
     *data: Value,
     scale: int,

@@ -84,7 +84,7 @@ class Operator:
         signature = self.signature
         if signature.variadic:
             inputs = list(args)
-            for key in ("data", *(f"arg{i}" for i in range(len(kwargs)))):
+            for key in ("data", *self.initial, *(f"arg{i}" for i in range(len(kwargs)))):
                 if key in kwargs:
                     inputs.append(kwargs.pop(key))
             if not inputs:
@@ -118,9 +118,11 @@ class Operator:
         return attributes
 
     def input_names(self, attributes: Attributes) -> list[str]:
-        """The inputs that a call with these attributes has, unless it takes any number."""
+        """The inputs that a call with these attributes has; if it takes any number, the first."""
         signature = self.signature
         used = self.uses(**signature.defaults | attributes) if self.uses else ()
+        if signature.variadic:
+            return [*signature.inputs, *used]
         return [name for name in signature.inputs if name in signature.required or name in used]
 
     def output_names(self, attributes: Attributes) -> Sequence[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import FLOAT32
+from hybrid.core.dtypes import FLOAT32, FLOAT64
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import check_count, check_rank
@@ -46,12 +46,12 @@ def _interpolate(x: Value, axis: int, new: int, align_corners: bool) -> Value:
     if old == 1:
         return p.broadcast(x, shape)
     # MXNet places the samples in float32 whatever the data's type, and a lone one at 0.
-    index = p.cast(positions(shape, axis, x.ctx), FLOAT32)
+    index = p.cast(positions(shape, axis, x.ctx), FLOAT64)
     if align_corners or new == 1:
-        at = index * ((old - 1) / max(new - 1, 1))
+        at = index * float(np.float32((old - 1) / max(new - 1, 1)))
     else:
-        at = (index + 0.5) * (old / new) - 0.5
-    (first, _), (second, share) = taps_at_edge(at, old)
+        at = (index + 0.5) * float(np.float32(old / new)) - 0.5
+    (first, _), (second, share) = taps_at_edge(p.cast(at, FLOAT32), old)
     share = p.cast(share, x.dtype)
     return p.gather(x, first, axis) * (1 - share) + p.gather(x, second, axis) * share
 

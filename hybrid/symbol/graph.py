@@ -17,7 +17,17 @@ Entry: TypeAlias = "tuple[OpNode, int]"  # One output of a node.
 _Input = TypeVar("_Input")
 
 MOST_OUTPUTS = 100_000  # Of one node.
-_NOT_WEIGHTS = ("label", "state", "state_cell", "sequence_length")
+_NOT_WEIGHTS = (
+    "label",
+    "loc",
+    "offset",
+    "mask",
+    "bbox_pred",
+    "im_info",
+    "state",
+    "state_cell",
+    "sequence_length",
+)
 _read_shape = reader_for(tuple[int, ...] | None)
 
 

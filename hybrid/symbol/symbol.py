@@ -331,6 +331,9 @@ def compose(
             _implicit(operator, name, key, notes) if named[key] is None else named[key]
             for key in used
         ]
+    else:
+        missing = operator.input_names(attributes)[len(given) :]
+        given += [_implicit(operator, name, key, notes) for key in missing]
     entries = [_only_entry(symbol, operator.name) for symbol in given]
     return outputs_of(OpNode(operator, name, attributes, entries, notes))
 
