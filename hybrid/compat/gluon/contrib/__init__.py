@@ -1,5 +1,5 @@
 """`mxnet.gluon.contrib`."""
 
-from hybrid.compat.gluon.contrib import cnn, nn, rnn
+from hybrid.compat.gluon.contrib import cnn, data, nn, rnn
 
-__all__ = ["cnn", "nn", "rnn"]
+__all__ = ["cnn", "data", "nn", "rnn"]

@@ -1,6 +1,6 @@
 """`mxnet.gluon.data`."""
 
-from hybrid.compat.gluon.data import dataloader
+from hybrid.compat.gluon.data import dataloader, vision
 from hybrid.data import dataset, sampler
 from hybrid.data.dataset import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
 from hybrid.data.loader import DataLoader
@@ -26,4 +26,5 @@ __all__ = [
     "dataloader",
     "dataset",
     "sampler",
+    "vision",
 ]
