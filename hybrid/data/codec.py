@@ -39,14 +39,14 @@ def _pixels(image: Any, flag: int) -> np.ndarray:
 
 def decode(data: bytes, flag: int, source: str) -> np.ndarray:
     """(height, width, channels) in RGB order. EXIF rotation is ignored. Errors name `source`."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     if flag not in (UNCHANGED, GREY, COLOUR):
         raise ValueError(f"flag must be 1 (colour), 0 (grey) or -1 (as stored), got {flag!r}")
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             return np.atleast_3d(_pixels(image, flag))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise FormatError(f"{source} is not an image ({', '.join(_FORMATS)})") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise FormatError(f"{source} cannot be decoded: {error}") from None
@@ -62,7 +62,8 @@ def encode(pixels: np.ndarray, extension: str, quality: int) -> bytes:
         raise ValueError(f"expected (height, width) and 1, 3 or 4 channels, got {pixels.shape}")
     if pixels.shape[2:] == (1,):
         pixels = pixels[:, :, 0]
-    if pixels.dtype != np.uint8 and (pixels.dtype, pixels.ndim, kind) != (np.uint16, 2, "PNG"):
+    is_deep_grey = pixels.dtype == np.uint16 and pixels.ndim == 2 and kind == "PNG"
+    if pixels.dtype != np.uint8 and not is_deep_grey:
         pixels = np.clip(np.rint(pixels), 0, 255).astype(np.uint8)
     image, file = Image.fromarray(pixels), io.BytesIO()
     if kind == "JPEG" and image.mode == "RGBA":

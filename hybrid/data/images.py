@@ -1,7 +1,6 @@
 """Reading, resizing, cropping and rotating single images. Sizes are (width, height)."""
 
 import math
-import numbers
 import os
 import random
 from collections.abc import Sequence
@@ -168,7 +167,7 @@ def random_size_crop(
 ) -> Crop:
     """A crop with a random share of the area and aspect ratio, resized to `size`, and its box."""
     area = area if min_area is None else min_area
-    least, most = (area, 1.0) if isinstance(area, numbers.Real) else area
+    least, most = area if np.ndim(area) else (area, 1.0)
     width, height = size_of(src)
     for _ in range(10):
         pixels = random.uniform(least, most) * width * height

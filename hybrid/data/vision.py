@@ -113,7 +113,7 @@ def _archived(path: str, names: Sequence[str]) -> list[tuple[str, bytes]]:
 
 
 class CIFAR10(_LoadedDataset):
-    """32x32 photographs in ten classes, from the binary version: its `.bin` files or its archive."""
+    """32x32 photographs in ten classes, from the binary version: `.bin` files or archive."""
 
     _name, _source = "cifar10", "www.cs.toronto.edu/~kriz/cifar.html (the binary version)"
     _archive, _unpacked = "cifar-10-binary.tar.gz", "cifar-10-batches-bin"
