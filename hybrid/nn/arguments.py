@@ -103,3 +103,44 @@ def hollow(nest: Any) -> tuple[Any, list[NDArray]]:
 
 def fill(nest: Any, arrays: Sequence[Any]) -> Any:
     return map_leaves(lambda leaf: arrays[leaf.index] if isinstance(leaf, Slot) else leaf, nest)
+
+
+class Loan:
+    """Copies of a caller's lists and dicts, which code that was handed them may have changed."""
+
+    def __init__(self, original: Any, copied: Any) -> None:
+        pairs = zip(_containers(original), _containers(copied), strict=True)
+        self._lent = [(own, copy, _contents(copy)) for own, copy in pairs]
+
+    def _changed(self) -> list[tuple[Any, Any]]:
+        return [
+            (own, copy)
+            for own, copy, before in self._lent
+            if list(map(id, before)) != list(map(id, _contents(copy)))
+        ]
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self._changed())
+
+    def give_back(self) -> None:
+        """Make the same changes to the caller's own."""
+        owners = {id(copy): own for own, copy, _ in self._lent}
+        for own, copy in self._changed():
+            own.clear()
+            if isinstance(own, dict):
+                own.update({key: owners.get(id(item), item) for key, item in copy.items()})
+            else:
+                own.extend(owners.get(id(item), item) for item in copy)
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _containers(nest: Any) -> Iterator[Any]:
+    if isinstance(nest, list | dict):
+        yield nest
+    if isinstance(nest, list | tuple | dict):
+        for item in nest.values() if isinstance(nest, dict) else nest:
+            yield from _containers(item)

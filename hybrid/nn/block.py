@@ -26,6 +26,7 @@ class _Scopes(threading.local):
     def __init__(self) -> None:
         self.naming: list[Block] = []  # Blocks whose name_scope() is open.
         self.tracing: list[Block] = []  # Blocks whose forward pass is being traced.
+        self.inferring: list[Block] = []  # Blocks whose own infer_shape() is running.
 
 
 scopes = _Scopes()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from hybrid.core import random
 from hybrid.core.context import current_context
 from hybrid.core.errors import MXNetError
 from hybrid.core.graph import input_like
@@ -104,9 +105,13 @@ def graph_of(
         if len(input_shapes) != len(inputs):
             raise ValueError(f"got {len(input_shapes)} input_shapes for {len(inputs)} inputs")
         inputs = [_resized(x, shape) for x, shape in zip(inputs, input_shapes, strict=True)]
-    traced = _trace(block, nest, inputs)
-    if input_shapes is None:
-        _check_any_batch_fits(block, nest, inputs, traced)
+    stream = random.get_state()  # A run must not depend on when its checkpoints are written.
+    try:
+        traced = _trace(block, nest, inputs)
+        if input_shapes is None:
+            _check_any_batch_fits(block, nest, inputs, traced)
+    finally:
+        random.set_state(stream)
     if any(not node.name for node in traced.symbol.graph):
         raise MXNetError("symbol JSON has no operator for autograd.grad() or autograd.Function")
     states = {state for node in traced.symbol.graph for state in node.states}

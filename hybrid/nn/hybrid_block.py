@@ -143,9 +143,8 @@ class HybridBlock(Block):
                 return self.hybrid_forward(symbol, *args, **kwargs, **variables)
         arrays = (leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, NDArray))
         ctx = next((array.context for array in arrays), None) or current_context()
-        overrides_inference = type(self).infer_shape is not HybridBlock.infer_shape
-        if overrides_inference and any(p._is_deferred for p in self._reg_params.values()):
-            self.infer_shape(*args)
+        if type(self).infer_shape is not HybridBlock.infer_shape:
+            self._infer_own_shapes(args)
         parameters = {
             name: _array_of(parameter, ctx) for name, parameter in self._reg_params.items()
         }
@@ -153,6 +152,16 @@ class HybridBlock(Block):
             if state.trace is None:
                 return self.hybrid_forward(ndarray, *args, **kwargs, **parameters)
             return self._run_traced(args, kwargs | parameters)
+
+    def _infer_own_shapes(self, args: Sequence[Any]) -> None:
+        # An override may call the inherited method, which comes back here.
+        if self in scopes.inferring or all(p._arrays for p in self._reg_params.values()):
+            return
+        scopes.inferring.append(self)
+        try:
+            self.infer_shape(*args)
+        finally:
+            scopes.inferring.pop()
 
     def _run_traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         state.trace.watched.append(self)
@@ -175,14 +184,21 @@ def _any_shapeless(args: Sequence[Any]) -> bool:
 
 
 def _array_of(parameter: Parameter, ctx: Context) -> NDArray | Pending:
-    if parameter._is_deferred:
-        if not parameter.shape or not all(parameter.shape):
-            return Pending(parameter.name, parameter.shape, partial(_create, parameter, ctx))
-        parameter._finish_deferred_init()
-    return parameter.data(ctx)._live()
+    if not parameter._is_deferred and (parameter._arrays or not _only_shapes_matter()):
+        return parameter.data(ctx)._live()
+    if not parameter.shape or not all(parameter.shape):
+        return Pending(parameter.name, parameter.shape, partial(_create, parameter, ctx))
+    return _create(parameter, ctx, parameter.shape)
+
+
+def _only_shapes_matter() -> bool:
+    return state.trace is not None and not state.trace.is_replayed
 
 
 def _create(parameter: Parameter, ctx: Context, shape: Shape) -> NDArray:
     parameter.shape = shape
+    if not parameter._is_deferred and not parameter._arrays:  # infer_shape() before initialize().
+        zeros: NDArray = ndarray.zeros(shape, ctx, parameter.dtype)
+        return zeros
     parameter._finish_deferred_init()
     return parameter.data(ctx)._live()

@@ -17,7 +17,7 @@ from hybrid.core.state import state
 from hybrid.core.value import Value
 from hybrid.ndarray import NDArray
 from hybrid.nn import blame
-from hybrid.nn.arguments import NotPlain, describe, fill, hollow
+from hybrid.nn.arguments import Loan, NotPlain, describe, fill, hollow
 from hybrid.nn.revision import Revised, Snapshot
 from hybrid.symbol.trace import Trace, write_back
 
@@ -168,7 +168,13 @@ class PlanCache:
         ctx = arrays[0].context if arrays else current_context()
         trace = Trace(ctx, partial(self._report, block, strict=strict))
         with trace.active():
-            result, returned = hollow(block._run(*fill(nest, list(map(trace.argument, arrays)))))
+            given = fill(nest, list(map(trace.argument, arrays)))
+            loan = Loan((args, kwargs), given)
+            result, returned = hollow(block._run(*given))
+            if not trace.broken and loan.is_changed:
+                trace.interrupt("changes a list or a dict that it was given")
+            loan.give_back()
+            del given, loan
             if not trace.broken and any(array.context is not ctx for array in arrays):
                 trace.interrupt("is given arrays on several devices")
             if not trace.broken:
