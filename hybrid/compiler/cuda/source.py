@@ -47,8 +47,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   {function}(slots, arguments.step, {passed});
 }}
 """
+# Asking for just one block to a multiprocessor stops the assembler spilling to fit more.
 _ROUTINE = f"""
-extern "C" __global__ void __launch_bounds__(THREADS) {ENTRY}(Slots slots, const Routine step) {{
+extern "C" __global__ void __launch_bounds__(THREADS, 1) {ENTRY}(Slots slots, const Routine step) {{
   run_team(&step, slots, blockIdx.x);
 }}
 """
