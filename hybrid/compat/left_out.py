@@ -39,6 +39,8 @@ SPARSE = Feature(
     "Use dense arrays; convert saved ones in MXNet with tostype('default')",
     "nd.sparse sym.sparse",
     "gluon.Parameter.row_sparse_data gluon.Parameter.list_row_sparse_data "
+    "test_utils.rand_sparse_ndarray test_utils.create_sparse_array "
+    "test_utils.create_sparse_array_zd test_utils.shuffle_csr_column_indices "
     "io.LibSVMIter gluon.contrib.nn.SparseEmbedding",
 )
 NUMPY = Feature(
@@ -135,6 +137,19 @@ FEATURES = (
         "the Estimator",
         "Write the training loop with autograd.record() and gluon.Trainer",
         "gluon.contrib.estimator",
+    ),
+    Feature(
+        "fetching the data of MXNet's own tests",
+        "Use the data sets of gluon.data.vision, or gluon.utils.download",
+        callables="test_utils.download_model test_utils.get_mnist_pkl test_utils.get_mnist_ubyte "
+        "test_utils.get_mnist_iterator test_utils.get_cifar10 test_utils.get_zip_data "
+        "test_utils.get_bz2_data",
+    ),
+    Feature(
+        "testing a distribution's shape",
+        "Use scipy.stats.chisquare or scipy.stats.kstest on the draws",
+        callables="test_utils.chi_square_check test_utils.verify_generator "
+        "test_utils.gen_buckets_probs_with_ppf",
     ),
     Feature("the early autograd (contrib.autograd)", "Use mx.autograd", "contrib.autograd"),
     Feature(

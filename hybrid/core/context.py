@@ -74,6 +74,11 @@ def current_context() -> Context:
     return _defaults.stack[-1] if _defaults.stack else _HOST
 
 
+def set_default_context(ctx: Context) -> None:
+    """Replace this thread's default, for good or until the enclosing `with ctx:` ends."""
+    _defaults.stack[-1:] = [Context(ctx)]
+
+
 _HOST = cpu()
 _gpus_in_use: set[Context] = set()
 

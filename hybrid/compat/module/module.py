@@ -119,7 +119,8 @@ class Module(BaseModule):
         asked = requests_by_name(grad_req, list(self._arguments), default="write")
         self._requests = {name: asked[name] for name in wanting}
         self._bindings = {}
-        self._switch(data_shapes, label_shapes, shared_module and shared_module._exec_group)
+        lender = None if shared_module is None else shared_module._exec_group
+        self._switch(data_shapes, label_shapes, lender)
         self.binded, self._preloaded = True, None
         if shared_module is not None:
             self.params_initialized = True

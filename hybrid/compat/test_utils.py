@@ -1,1 +1,0 @@
-"""`mxnet.test_utils`."""
