@@ -3,8 +3,11 @@
 import math
 import numbers
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from hybrid.core.errors import user_line
 from hybrid.core.primitives import Region
@@ -52,37 +55,63 @@ class Subscript:
         return self.offset == 0 and math.prod(self.shape) == math.prod(self.of)
 
 
-def parse_subscript(key: Any, shape: Shape) -> Subscript:
-    def refuse(reason: str) -> IndexError:
-        return IndexError(f"{reason}, for an array of shape {shape} (at {user_line()})")
+def refusal(reason: str, shape: Shape) -> IndexError:
+    return IndexError(f"{reason}, for an array of shape {shape} (at {user_line()})")
 
-    items = list(key) if isinstance(key, tuple) else [key]
+
+def spell_out(key: Sequence[Any], shape: Shape) -> list[Any]:
+    """`key` with whole slices for `...`, or for the axes that it leaves out."""
+    items = list(key)
     ellipses = [i for i, item in enumerate(items) if item is ...]
     missing = len(shape) - sum(item is not None and item is not ... for item in items)
     if len(ellipses) > 1 or missing < 0:
-        raise refuse("too many indices" if missing < 0 else "more than one '...'")
+        raise refusal("too many indices" if missing < 0 else "more than one '...'", shape)
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * missing
+    return items
 
+
+def without_masks(key: Sequence[Any], shape: Shape) -> list[Any]:
+    """`key`, with each boolean NumPy array as the indices of its true elements."""
+    items: list[Any] = []
+    lengths: list[Any] = []  # For each item, the length of a mask's axis, or the item.
+    for item in key:
+        if isinstance(item, np.ndarray) and item.dtype.kind not in "biuf":
+            raise refusal(f"an index array must hold numbers, got {item.dtype}", shape)
+        if isinstance(item, np.ndarray) and item.dtype == bool and item.ndim:
+            items += item.nonzero()
+            lengths += item.shape
+        else:
+            items.append(item)
+            lengths.append(item if item is None or item is ... else slice(None))
+    on_axes = [length for length in spell_out(lengths, shape) if length is not None]
+    for axis, length in enumerate(on_axes):
+        if isinstance(length, int) and length != shape[axis]:
+            raise refusal(f"a mask of length {length} does not fit axis {axis}", shape)
+    return items
+
+
+def parse_subscript(key: Sequence[Any], shape: Shape) -> Subscript:
     slices: list[slice] = []
     added, dropped = [], []
-    for axis, item in enumerate(items):
+    for axis, item in enumerate(spell_out(key, shape)):
         if item is None:
             added.append(axis)
         elif isinstance(item, slice):
             ends = (item.start, item.stop, item.step)
             slices.append(slice(*(None if end is None else operator.index(end) for end in ends)))
             if item.step == 0:
-                raise refuse("a slice's step is 0")
+                raise refusal("a slice's step is 0", shape)
         elif isinstance(item, numbers.Integral):
             index, size = int(item), shape[len(slices)]
             if not -size <= index < size:
-                raise refuse(f"index {index} is out of range on axis {len(slices)}")
+                raise refusal(f"index {index} is out of range on axis {len(slices)}", shape)
             slices.append(slice(index, index + 1 or None))
             dropped.append(axis)
         else:
-            raise refuse(
+            raise refusal(
                 f"an index of type {type(item).__name__} is not supported; use integers, "
-                "slices, None and '...'"
+                "slices, arrays, None and '...'",
+                shape,
             )
     return Subscript(shape, tuple(slices), tuple(added), tuple(dropped))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, current_context, to_host, wait_for_devices
-from hybrid.core.dtypes import as_dtype
+from hybrid.core.dtypes import BOOL, INT64, as_dtype
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shape, Value, from_numpy
-from hybrid.ndarray.indexing import Subscript, parse_subscript
+from hybrid.ndarray.gathering import Gathering, parse_gathering
+from hybrid.ndarray.indexing import Subscript, parse_subscript, without_masks
 from hybrid.ndarray.storage import Storage, Window, claim, run_named
 from hybrid.ndarray.transfer import transfer
 from hybrid.ops.methods import Methods, is_number
@@ -43,6 +45,7 @@ class NDArray(Methods):
     _variable: Variable | None = None
     _fresh_grad: bool  # Whether backward() has written `.grad` since the last update.
     stype: ClassVar[str] = "default"
+    writable: ClassVar[bool] = True
 
     def __init__(self, storage: Storage, window: Window | None = None) -> None:
         self._storage, self._window = storage, window
@@ -100,11 +103,15 @@ class NDArray(Methods):
                 new = value if window is None else window.merge(old, value)
             if not recorded:
                 new = p.detach(new) if old.origin is None else _at_place_of(new, old)
-            storage.value = claim(new)
-        elif window is None:
+            storage.replace(new)
+        elif window is None and not storage.is_shared:
             storage.succeed(claim(value))
         else:
-            storage.overwrite(window.offset, value.shape, ..., value)
+            storage.overwrite(live._offset, value.shape, ..., value)
+
+    @property
+    def _offset(self) -> int:
+        return 0 if self._window is None else self._window.offset
 
     @property
     def shape(self) -> Shape:
@@ -182,6 +189,13 @@ class NDArray(Methods):
             return self
         return self._call("Cast", self, dtype=dtype)
 
+    def tostype(self, stype: str) -> Any:
+        """A copy. Only "default" storage exists."""
+        return self._call("cast_storage", self, stype)
+
+    def as_nd_ndarray(self) -> NDArray:
+        return self
+
     def as_in_context(self, context: Context) -> NDArray:
         """Itself if it is on `context`, and otherwise a copy there."""
         return self if context is self.context else self.copyto(context)
@@ -216,35 +230,70 @@ class NDArray(Methods):
 
     def __getitem__(self, key: Any) -> Any:
         """As in MXNet, the result is a view if it is one stretch of memory, and else a copy."""
-        subscript = parse_subscript(key, self._spec.shape)
-        value = run_named("slice", self._read(), **subscript.bounds)
-        for axis in subscript.added:
-            value = run_named("expand_dims", value, axis=axis)
-        if subscript.dropped:
-            value = run_named("squeeze", value, axis=subscript.dropped)
-        offset = subscript.offset
+        subscript = self._parse(key)
+        if isinstance(subscript, Gathering):
+            return NDArray._wrap(subscript.read(self._select(subscript.subscript)))
+        value, offset = self._select(subscript), subscript.offset
         return NDArray._wrap(value) if offset is None else self._view(value, offset)
 
     def __setitem__(self, key: Any, given: Any) -> None:
-        subscript = parse_subscript(key, self._spec.shape)
-        update = self._fit(given, subscript)
+        subscript = self._parse(key)
+        if isinstance(subscript, Gathering):
+            self._scatter(subscript, given)
+        else:
+            target = run_named("slice", self._read(), **subscript.bounds)
+            self._assign(subscript, self._fit(given, subscript.shape, target))
+
+    def _parse(self, key: Any) -> Subscript | Gathering:
+        items, shape = key if isinstance(key, tuple) else (key,), self._spec.shape
+        if not any(isinstance(item, _INDEX_ARRAYS) for item in items):
+            return parse_subscript(items, shape)
+        items = _as_indices(items, shape, self.context)
+        if not any(isinstance(item, Value) for item in items):
+            return parse_subscript(items, shape)
+        return parse_gathering(items, shape)
+
+    def _select(self, subscript: Subscript) -> Value:
+        value = run_named("slice", self._read(), **subscript.bounds)
+        for axis in subscript.added:
+            value = run_named("expand_dims", value, axis=axis)
+        return run_named("squeeze", value, axis=subscript.dropped) if subscript.dropped else value
+
+    def _can_write_in_place(self, update: Value) -> bool:
+        return state.trace is None and not self._write_is_recorded(update)
+
+    def _assign(self, subscript: Subscript, update: Value) -> None:
         if subscript.is_everything:
             self._write(update)
-        elif state.trace is not None or self._write_is_recorded(update):
-            self._write(run_named("_slice_assign", self._read(), update, **subscript.bounds))
+        elif self._can_write_in_place(update):
+            index = p.as_index(subscript.region)
+            self._storage.overwrite(self._offset, subscript.of, index, update)
         else:
-            offset = 0 if self._window is None else self._window.offset
-            self._storage.overwrite(offset, subscript.of, p.as_index(subscript.region), update)
+            self._write(run_named("_slice_assign", self._read(), update, **subscript.bounds))
 
-    def _fit(self, given: Any, subscript: Subscript) -> Value:
-        """What is assigned, in this array's type and the shape of the region."""
-        target = run_named("slice", self._read(), **subscript.bounds)
+    def _scatter(self, gathering: Gathering, given: Any) -> None:
+        subscript = gathering.subscript
+        selected = self._select(subscript)
+        update = self._fit(given, gathering.shape, gathering.read(selected))
+        # CuPy does not say which of two writes to one place wins.
+        if self.context.device_type == "cpu" and self._can_write_in_place(update):
+            with self._storage.editing(self._offset, subscript.of) as stretch:
+                gathering.write(stretch[p.as_index(subscript.region)], update.read())
+        else:
+            target = run_named("slice", self._read(), **subscript.bounds)
+            merged = gathering.merge(selected, update)
+            self._assign(subscript, run_named("reshape_like", merged, target))
+
+    def _fit(self, given: Any, wanted: Shape, target: Value) -> Value:
+        """What is assigned, broadcast to `wanted`, in the type and the shape of `target`."""
         if is_number(given):
-            return run_named("_plus_scalar", run_named("zeros_like", target), scalar=given)
+            filled = run_named("_plus_scalar", run_named("zeros_like", target), scalar=given)
+            # Arithmetic makes integers of booleans.
+            return run_named("Cast", filled, dtype=BOOL) if target.dtype == BOOL else filled
         if not isinstance(given, NDArray):
             given = array(given, self.context, self.dtype)
         update: Value = given.as_in_context(self.context).astype(self.dtype, False)._read()
-        shape, wanted = update.shape, subscript.shape
+        shape = update.shape
         while len(shape) > len(wanted) and shape[0] == 1:
             shape = shape[1:]
         try:
@@ -265,6 +314,26 @@ class NDArray(Methods):
     __imod__ = _in_place(Methods.__mod__)
 
 
+_INDEX_ARRAYS = (NDArray, np.ndarray, list, tuple, range)
+
+
+def _as_indices(items: Sequence[Any], shape: Shape, ctx: Context) -> tuple[Any, ...]:
+    """`items` with a `Value` for each array. Masks are read, which ends a trace."""
+
+    def is_on_host(item: Any) -> bool:
+        if isinstance(item, NDArray):
+            return item._spec.dtype == BOOL
+        return isinstance(item, _INDEX_ARRAYS)
+
+    def converted(item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            return array(item, ctx, INT64)._read() if item.ndim else int(item)
+        return item.as_in_context(ctx)._read() if isinstance(item, NDArray) else item
+
+    hosted = [np.asarray(item) if is_on_host(item) else item for item in items]
+    return tuple(map(converted, without_masks(hosted, shape)))
+
+
 def _make(storage: Storage, window: Window | None) -> NDArray:
     return NDArray(storage, window) if state.trace is None else state.trace.wrap(storage, window)
 
@@ -282,6 +351,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         return converted
     with np.errstate(all="ignore"):
         given = np.asarray(source_array)
+        if given.dtype.kind in "OSU":  # Such as the fields of a text file.
+            with contextlib.suppress(TypeError, ValueError):
+                given = given.astype(np.float64)
         if given.dtype.kind not in "biuf":
             raise TypeError(f"nd.array needs real numbers, got {given.dtype} (at {user_line()})")
         host = np.array(given, as_dtype(dtype), order="C", ndmin=1)

@@ -1,11 +1,12 @@
 """The mutable cell behind an NDArray, and the windows that views have on it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hybrid.core.context import computing_on
+from hybrid.core.context import Array, computing_on
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Origin, Shape, Value, Version
 from hybrid.ops.registry import OPERATORS, Attributes, Operator
@@ -41,20 +42,41 @@ def claim(value: Value) -> Value:
 class Storage:
     """The current value of an array and of all its views."""
 
-    __slots__ = ("trace", "value")
+    __slots__ = ("is_shared", "trace", "value")
 
     def __init__(self, value: Value, trace: Any = None) -> None:
         self.value = claim(value)
         self.trace = trace  # The trace that it belongs to, while that lasts.
+        self.is_shared = False  # Another library holds its memory, which must stay where it is.
+
+    def share(self) -> None:
+        self.is_shared = True
+        self._outdate()
+
+    @contextmanager
+    def editing(self, offset: int, shape: Shape) -> Iterator[Array]:
+        """A stretch of memory to write into, which outdates every value read before."""
+        old = self.value
+        with computing_on(old.ctx):
+            yield old.read().reshape(-1)[offset : offset + math.prod(shape)].reshape(shape)
+        self._outdate()
+
+    def _outdate(self) -> None:
+        old = self.value
+        self.succeed(Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True)))
 
     def overwrite(self, offset: int, shape: Shape, index: Any, update: Value) -> None:
-        """Write into `index` of a stretch of memory, which outdates every value read before."""
-        old = self.value
-        if update.size:
-            with computing_on(old.ctx):
-                stretch = old.read().reshape(-1)[offset : offset + math.prod(shape)]
-                stretch.reshape(shape)[index] = update.read()
-        self.succeed(Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True)))
+        with self.editing(offset, shape) as stretch:
+            if update.size:
+                stretch[index] = update.read()
+
+    def replace(self, new: Value) -> None:
+        """Hold `new`, at its own place on the tape. The old value stays whole if it can."""
+        if self.is_shared:
+            self.overwrite(0, new.shape, ..., new)
+            self.value = self.value.with_origin(new.origin, new.port)
+        else:
+            self.value = claim(new)
 
     def succeed(self, new: Value) -> None:
         """Hold `new` at the old value's place on the tape, and outdate the old one."""

@@ -1,13 +1,14 @@
 """Operators that make an array from numbers, or from another array's shape alone."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, current_context
 from hybrid.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
-from hybrid.core.errors import OperandError
+from hybrid.core.errors import OperandError, user_line
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import axis_of, check_positive, refusal
 from hybrid.ops.registry import Call, frontend, operator
@@ -50,21 +51,28 @@ def _no_gradient(g: Value, model: Value) -> tuple[None]:
     return (None,)
 
 
-def _filled_like(model: Value, number: float) -> Value:
+def _filled_like(model: Value, number: float, ctx: Context | None, dtype: DType | None) -> Value:
+    # Scripts pass these two because MXNet never looked at them.
+    if ctx not in (None, model.ctx) or (dtype is not None and dtype != model.dtype):
+        warnings.warn(
+            f"ctx and dtype are ignored, as in MXNet: the result is {model.dtype} on {model.ctx} "
+            f"like the input (at {user_line()})",
+            stacklevel=1,
+        )
     # It stays on the tape, so that a backward pass writes zero into the model's gradient.
     return p.custom_gradient(p.full_like(model, number), _no_gradient, model)
 
 
 @operator("zeros_like", methods=["zeros_like"])
-def zeros_like(data: Value) -> Value:
+def zeros_like(data: Value, *, ctx: Context | None = None, dtype: DType | None = None) -> Value:
     """Zeros in the shape and type of `data`."""
-    return _filled_like(data, 0)
+    return _filled_like(data, 0, ctx, dtype)
 
 
 @operator("ones_like", methods=["ones_like"])
-def ones_like(data: Value) -> Value:
+def ones_like(data: Value, *, ctx: Context | None = None, dtype: DType | None = None) -> Value:
     """Ones in the shape and type of `data`."""
-    return _filled_like(data, 1)
+    return _filled_like(data, 1, ctx, dtype)
 
 
 def _progression(

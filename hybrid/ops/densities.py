@@ -70,15 +70,19 @@ def gamma(sample: Value, alpha: Value, beta: Value, is_log: bool = False) -> Val
     return _density(logarithm, is_log, sample, alpha, beta)
 
 
+def _poisson(x: Value, rate: Value) -> Value:
+    x = p.stop_gradient(x)  # A count has no slope.
+    return _times_log(x, rate) - rate - p.lgamma(x + 1)
+
+
 @_pdf("poisson")
 def poisson(sample: Value, lam: Value, is_log: bool = False) -> Value:
     """The chances of counts under the Poisson distribution."""
-    return _density(
-        lambda x, rate: _times_log(x, rate) - rate - p.lgamma(x + 1), is_log, sample, lam
-    )
+    return _density(_poisson, is_log, sample, lam)
 
 
 def _negative_binomial(x: Value, k: Value, chance: Value) -> Value:
+    x = p.stop_gradient(x)
     ways = p.lgamma(x + k) - p.lgamma(x + 1) - p.lgamma(k)
     return ways + k * p.log(chance) + _times_log(x, 1 - chance)
 

@@ -62,7 +62,12 @@ def _method(operator: str) -> Callable[..., Any]:
     return method
 
 
+def _split_v2(self: Methods, *args: Any, **kwargs: Any) -> Any:
+    return FRONTENDS["split_v2"](self._call, self, *args, **kwargs)
+
+
 def add_methods() -> None:
+    Methods.split_v2 = _split_v2  # type: ignore[attr-defined]
     for operator in OPERATORS.values():
         for name in operator.methods:
             # A symbol is named after the spelling that made it.

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from hybrid.core.errors import OperandError, user_line
 from hybrid.core.value import Shape, Value
@@ -30,6 +30,7 @@ class Signature:
     variadic: bool
     readers: dict[str, Reader]
     defaults: Attributes
+    none_means_default: frozenset[str] = frozenset()  # Not so in `axis: int | None = -1`.
 
 
 @dataclass(eq=False)
@@ -72,6 +73,12 @@ class Operator:
             variadic=any(p.kind is p.VAR_POSITIONAL for p in inputs),
             readers={p.name: reader_for(p.annotation) for p in attributes},
             defaults={p.name: p.default for p in attributes if p.default is not p.empty},
+            none_means_default=frozenset(
+                p.name
+                for p in attributes
+                if p.default is None
+                or (p.default is not p.empty and type(None) not in get_args(p.annotation))
+            ),
         )
 
     def error(self, reason: object, inputs: Sequence[Any] = ()) -> OperandError:
@@ -103,7 +110,7 @@ class Operator:
         """The given attributes as typed values. Defaults are left out, as in MXNet's JSON."""
         signature, attributes = self.signature, {}
         for name, value in given.items():
-            if name in self.hints or (value is None and name in signature.defaults):
+            if name in self.hints or (value is None and name in signature.none_means_default):
                 continue
             if name not in signature.readers:
                 known = ", ".join((*signature.inputs, *signature.readers))

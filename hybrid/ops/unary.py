@@ -111,7 +111,7 @@ def logical_not(data: Value) -> Value:
     return p.cast(p.equal(data, 0), data.dtype)
 
 
-@operator("_copy", "identity")
+@operator("_copy", "identity", "_copyto")
 def identity(data: Value) -> Value:
     """A copy of `data`."""
     return p.copy(data)

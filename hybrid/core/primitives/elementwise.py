@@ -203,7 +203,7 @@ hypot = Formula(
 
 less = _test("less", "{0} < {1}", "less")
 less_equal = _test("less_equal", "{0} <= {1}", "less_equal")
-equal = _test("equal", "{0} == {1}", "equal")
+equal: Formula = _test("equal", "{0} == {1}", "equal")
 not_equal = _test("not_equal", "{0} != {1}", "not_equal")
 both = _test("both", "{0} & {1}", "logical_and")
 either = _test("either", "{0} | {1}", "logical_or")
@@ -260,10 +260,11 @@ softplus = Formula(
     cheap=False,
 )
 
-floor, ceil, trunc = _library("floor"), _library("ceil"), _library("trunc")
+floor: Formula = _library("floor")
+ceil, trunc = _library("ceil"), _library("trunc")
 exp = _library("exp", lambda g, out, x: g * out)
 expm1 = _library("expm1", lambda g, out, x: g * exp(x))
-log = _library("log", lambda g, out, x: g / x)
+log: Formula = _library("log", lambda g, out, x: g / x)
 log2 = _library("log2", lambda g, out, x: g / (x * math.log(2)))
 log10 = _library("log10", lambda g, out, x: g / (x * math.log(10)))
 log1p = _library("log1p", lambda g, out, x: g / (1 + x))
