@@ -122,3 +122,40 @@ def test_verbose_logs_each_parameter(caplog):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def filled(initializer, name, shape):
+    array = mx.nd.full(shape, 9)
+    initializer(mx.init.InitDesc(name), array)
+    return array.asnumpy().tolist()
+
+
+def test_lstm_bias_opens_the_forget_gate():
+    assert filled(mx.init.LSTMBias(2), "weight", 8) == [0, 0, 2, 2, 0, 0, 0, 0]
+
+
+def test_mixed_takes_the_first_pattern_that_matches():
+    mixed = mx.init.Mixed(["head", ".*weight"], [mx.init.Constant(3), "ones"])
+    assert [filled(mixed, name, 1) for name in ("head_weight", "body_weight")] == [[3], [1]]
+    layer = mx.gluon.nn.Dense(1, in_units=1, prefix="head_")
+    layer.initialize(mixed)
+    assert (layer.weight.data().asscalar(), layer.bias.data().asscalar()) == (3, 0)
+    with pytest.raises(ValueError, match="no pattern matches 'body_bias'"):
+        filled(mixed, "body_bias", 1)
+
+
+def test_load_copies_by_name_and_leaves_the_rest_to_the_default(tmp_path):
+    mx.nd.save(tmp_path / "saved", {"arg:fc_bias": mx.nd.array([5])})
+    layer = mx.gluon.nn.Dense(1, in_units=1, prefix="fc_")
+    layer.initialize(mx.init.Load(tmp_path / "saved", mx.init.One()))
+    assert (layer.weight.data().asscalar(), layer.bias.data().asscalar()) == (1, 5)
+    for name, message in [("fc_bias", r"saved as \(1,\)"), ("other", "no default_init")]:
+        with pytest.raises(ValueError, match=message):
+            filled(mx.init.Load(tmp_path / "saved"), name, 2)
+
+
+def test_fused_rnn_fills_the_weights_and_then_the_biases():
+    fused = mx.init.create(mx.init.FusedRNN(mx.init.Constant(3), 1, 1, "lstm").dumps())
+    assert filled(fused, "weight", 20) == [3] * 12 + [0, 1, 0, 0] * 2
+    with pytest.raises(ValueError, match="does not fit"):
+        filled(fused, "weight", 21)
