@@ -4,18 +4,22 @@
 // defines TEAM, MEMBER, SHARED, Call, meet, any_member and next_ticket; the scheduler defines
 // `real`, REAL_IS_FLOAT and ROUTINE. No result depends on the team's size or on timing.
 
-typedef struct { Ref ref; Index shape[3], steps[3]; } Array;  // Steps count elements.
+typedef struct {
+  Ref ref;
+  Index shape[3], steps[3];
+} Array;  // Steps count elements.
 
 typedef struct {
   Array result, first, second, third;
   Ref workspace;
-  Index items, teams, words;  // Each team has `words` 64-bit words of the workspace.
+  Index items, teams, words;             // Each team has `words` 64-bit words of the workspace.
   Index descending, most, block, parts;  // Of the routines that name them.
 } Routine;
 
-#define ELEMENT(type, array, i, j, k)                                                     \
-  ((type *)address(call, step->array.ref))[(i) * step->array.steps[0] +                   \
-                                           (j) * step->array.steps[1] + (k) * step->array.steps[2]]
+#define ELEMENT(type, array, i, j, k)                                                          \
+  ((type *)address(call,                                                                       \
+                   step->array.ref))[(i) * step->array.steps[0] + (j) * step->array.steps[1] + \
+                                     (k) * step->array.steps[2]]
 #define IN_TEAM(i, count) for (Index i = MEMBER; i < (count); i += TEAM)
 
 INLINE Index fewer(Index a, Index b) { return a < b ? a : b; }
@@ -81,13 +85,18 @@ INLINE void cumsum(const Routine *step, Call call, Index item, Index *workspace)
   for (Index i = first; i < end; i++) to[i * cols] = (real)(total += from[i * stride]);
 }
 
-typedef struct { Index key, position; } Entry;
+typedef struct {
+  Index key, position;
+} Entry;
 
 // An integer that sorts as `x` does. NaN is the greatest, and the two zeros are equal.
 INLINE Index key_of(real x) {
   const Index greatest = 0x7fffffffffffffffLL;
   if (!REAL_IS_FLOAT) return (Index)x;
-  union { double number; Index bits; } wide;
+  union {
+    double number;
+    Index bits;
+  } wide;
   wide.number = x;
   return x != x ? greatest : wide.bits < 0 ? -(wide.bits & greatest) : wide.bits;
 }
@@ -133,7 +142,7 @@ INLINE void argsort(const Routine *step, Call call, Index item, Index *workspace
     if (MEMBER == 0) tickets = held;
     meet();
     const Index stretch = fewer(length - next, capacity - held);
-    IN_TEAM(i, stretch) {
+    IN_TEAM (i, stretch) {
       const Entry entry = {key_of(from[(next + i) * stride]) ^ flip, next + i};
       if (!is_bounded || entry.key < bound) entries[next_ticket(&tickets)] = entry;
     }
@@ -149,11 +158,17 @@ INLINE void argsort(const Routine *step, Call call, Index item, Index *workspace
     }
     held = keep, bound = entries[keep - 1].key, is_bounded = 1;
   }
-  IN_TEAM(i, keep) ELEMENT(Index, result, item / cols, i, item % cols) = entries[i].position;
+  IN_TEAM (i, keep) ELEMENT(Index, result, item / cols, i, item % cols) = entries[i].position;
 }
 
-typedef struct { real left, top, right, bottom, area; Index group; } Box;
-typedef struct { real *left, *top, *right, *bottom, *area; Index *group; } Boxes;
+typedef struct {
+  real left, top, right, bottom, area;
+  Index group;
+} Box;
+typedef struct {
+  real *left, *top, *right, *bottom, *area;
+  Index *group;
+} Boxes;
 
 // NaN passes through to the area, and then the box overlaps nothing.
 INLINE real span(real low, real high) { return high - low < 0 ? 0 : high - low; }
@@ -181,13 +196,16 @@ INLINE void suppress(const Routine *step, Call call, Index image, Index *workspa
   const Index count = step->first.shape[1];
   const real threshold = ELEMENT(real, third, 0, 0, 0);
   real *sides = (real *)(workspace + count);
-  const Boxes kept = {sides, sides + count, sides + 2 * count, sides + 3 * count, sides + 4 * count,
-                      workspace};
+  const Boxes kept = {
+      sides, sides + count, sides + 2 * count, sides + 3 * count, sides + 4 * count, workspace};
   Index held = 0;
   for (Index first = 0; first < count; first += TEAM) {
     const Index i = fewer(first + MEMBER, count - 1);
-    Box box = {ELEMENT(real, first, image, i, 0), ELEMENT(real, first, image, i, 1),
-               ELEMENT(real, first, image, i, 2), ELEMENT(real, first, image, i, 3), 0,
+    Box box = {ELEMENT(real, first, image, i, 0),
+               ELEMENT(real, first, image, i, 1),
+               ELEMENT(real, first, image, i, 2),
+               ELEMENT(real, first, image, i, 3),
+               0,
                ELEMENT(Index, second, image, i, 0)};
     box.area = span(box.left, box.right) * span(box.top, box.bottom);
     int stays = first + MEMBER < count && box.group >= 0;
@@ -205,7 +223,10 @@ INLINE void suppress(const Routine *step, Call call, Index image, Index *workspa
   }
 }
 
-typedef struct { double score; Index row, col; } Pair;  // The row is -1 if there is none.
+typedef struct {
+  double score;
+  Index row, col;
+} Pair;  // The row is -1 if there is none.
 
 INLINE int outranks(Pair a, Pair b) {
   if (a.row < 0 || b.row < 0) return a.row >= 0;
@@ -229,12 +250,14 @@ INLINE void match(const Routine *step, Call call, Index image, Index *workspace)
   const Index rows = step->first.shape[1], cols = step->first.shape[2];
   Index *taken = workspace, *matched = &ELEMENT(Index, result, image, 0, 0);
   Pair *best = (Pair *)(workspace + rows);
-  IN_TEAM(row, rows) taken[row] = 0;
+  IN_TEAM (row, rows) taken[row] = 0;
   meet();
-  IN_TEAM(col, cols) matched[col] = -1, best[col] = best_free(step, call, image, taken, col, infinity());
+  IN_TEAM (col, cols)
+    matched[col] = -1, best[col] = best_free(step, call, image, taken, col, infinity());
   for (Index round = 0; round < step->most; round++) {
     Pair winner = {0, -1, 0};
-    IN_TEAM(col, cols) if (outranks(best[col], winner)) winner = best[col];
+    IN_TEAM (col, cols)
+      if (outranks(best[col], winner)) winner = best[col];
     offers[MEMBER] = winner;
     meet();
     for (Index member = 0; member < fewer(TEAM, cols); member++)
@@ -242,9 +265,10 @@ INLINE void match(const Routine *step, Call call, Index image, Index *workspace)
     if (winner.row < 0) break;
     if (MEMBER == winner.col % TEAM) taken[winner.row] = 1, matched[winner.col] = winner.row;
     meet();
-    IN_TEAM(col, cols)
+    IN_TEAM (col, cols)
       if (col == winner.col) best[col].row = -1;
-      else if (best[col].row == winner.row) best[col] = best_free(step, call, image, taken, col, best[col].score);
+      else if (best[col].row == winner.row)
+        best[col] = best_free(step, call, image, taken, col, best[col].score);
   }
 }
 

@@ -1,5 +1,6 @@
 // The start of every generated body. `exp`, `log` and `tanh` of floats are free of branches and
-// calls, so that loops over them become vector code. They are right to a few units in the last place.
+// calls, so that loops over them become vector code. They are right to a few units in the last
+// place.
 
 #include <math.h>
 #include <stdint.h>
@@ -8,8 +9,20 @@
 
 typedef long long Index;
 
-INLINE float float_from_bits(unsigned bits) { return (union { unsigned bits; float x; }){bits}.x; }
-INLINE unsigned bits_of_float(float x) { return (union { float x; unsigned bits; }){x}.bits; }
+INLINE float float_from_bits(unsigned bits) {
+  return (union {
+           unsigned bits;
+           float x;
+         }){bits}
+      .x;
+}
+INLINE unsigned bits_of_float(float x) {
+  return (union {
+           float x;
+           unsigned bits;
+         }){x}
+      .bits;
+}
 
 // Bodies are built without contraction, so that they round as NumPy does. Polynomials ask for it.
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
@@ -45,7 +58,8 @@ INLINE float vector_log(float x) {
   float series = MULTIPLY_ADD(square, 2.0f / 9, 2.0f / 7);
   series = MULTIPLY_ADD(square, series, 2.0f / 5);
   series = MULTIPLY_ADD(square, series, 2.0f / 3);
-  const float ordinary = MULTIPLY_ADD((float)n, 0.693147181f, s * MULTIPLY_ADD(square, series, 2.0f));
+  const float ordinary =
+      MULTIPLY_ADD((float)n, 0.693147181f, s * MULTIPLY_ADD(square, series, 2.0f));
   const float not_positive = x == 0 ? -INFINITY : NAN, large = x < INFINITY ? ordinary : x;
   return x > 0 ? large : not_positive;
 }

@@ -3,7 +3,9 @@
 
 enum { RUN = 16 };  // Positions gathered before they go to the `store` hook.
 
-typedef struct { Index first, end; } Range;
+typedef struct {
+  Index first, end;
+} Range;
 
 // The i in 0..count for which start + i * step is in 0..extent.
 INLINE Range inside(Index start, Index step, Index count, Index extent) {
@@ -13,11 +15,14 @@ INLINE Range inside(Index start, Index step, Index count, Index extent) {
 }
 
 INLINE Range taps_inside(const Window *w, int axis, Index position) {
-  return inside(position * w->stride[axis] - w->pad[axis], w->dilate[axis], w->size[axis], w->extents[axis]);
+  return inside(position * w->stride[axis] - w->pad[axis], w->dilate[axis], w->size[axis],
+                w->extents[axis]);
 }
 
 // A line of the source that a line of the result reads, and the number of its first tap.
-typedef struct { Index offset, tap; } Source;
+typedef struct {
+  Index offset, tap;
+} Source;
 
 static Index sources_of(const Window *w, const Image *x, Index line, Source *found) {
   const Index height = line % w->positions[1], depth = line / w->positions[1] % w->positions[0];
@@ -36,7 +41,8 @@ static Index sources_of(const Window *w, const Image *x, Index line, Source *fou
 
 INLINE Index offset_in(const Image *image, const Index extents[3], Index line) {
   const Index plane = line / extents[1];
-  return plane / extents[0] * image->batch_step + plane % extents[0] * image->steps[0] + line % extents[1] * image->steps[1];
+  return plane / extents[0] * image->batch_step + plane % extents[0] * image->steps[0] +
+         line % extents[1] * image->steps[1];
 }
 
 typedef struct {

@@ -25,7 +25,7 @@ static void locate(const Patches *patches, const real *x, Index row, Index rows,
   }
   for (Patch *patch = found; patch < found + rows; patch++) {
     Index offset = row * patches->x.batch_step, is_inside = 1;
-    UNROLLED for (int axis = 0; axis < 3; axis++) {
+  UNROLLED for (int axis = 0; axis < 3; axis++) {
       const Index corner = patch->corner[axis] = at[axis] * w->stride[axis] - w->pad[axis];
       offset += corner * patches->x.steps[axis];
       is_inside &= (corner >= 0) & (corner < last[axis]);

@@ -8,15 +8,24 @@ INLINE Vector load_up_to(const real *from, Index count) {
 }
 
 // Each call below is made with a constant `cols` where it can be, so that sums stay in registers.
-#define FOR_WIDTH(cols, call)                                \
-  if (cols == PANEL) { const Index width = PANEL; call; }    \
-  else if (cols == PANEL / 2) { const Index width = PANEL / 2; call; } \
-  else { const Index width = cols; call; }
+#define FOR_WIDTH(cols, call)      \
+  if (cols == PANEL) {             \
+    const Index width = PANEL;     \
+    call;                          \
+  } else if (cols == PANEL / 2) {  \
+    const Index width = PANEL / 2; \
+    call;                          \
+  } else {                         \
+    const Index width = cols;      \
+    call;                          \
+  }
 
-INLINE void depthwise_run(const Channelwise *step, const real *x, const real *filters, const Source *sources,
-                          Index count, Index first, Index run, const Index cols, real *tile) {
+INLINE void depthwise_run(const Channelwise *step, const real *x, const real *filters,
+                          const Source *sources, Index count, Index first, Index run,
+                          const Index cols, real *tile) {
   const Window *w = &step->window;
-  const Index vectors = panel_vectors(cols), across = step->x.steps[2], tap_step = w->dilate[2] * across;
+  const Index vectors = panel_vectors(cols), across = step->x.steps[2],
+              tap_step = w->dilate[2] * across;
   for (Index position = first; position < first + run; position++, tile += PANEL) {
     const Range taps = taps_inside(w, 2, position);
     const real *corner = x + (position * w->stride[2] - w->pad[2]) * across;
@@ -25,7 +34,7 @@ INLINE void depthwise_run(const Channelwise *step, const real *x, const real *fi
       for (Index tap = taps.first; tap < taps.end; tap++) {
         const real *pixel = corner + source->offset + tap * tap_step;
         const real *filter = filters + (source->tap + tap) * vectors * LANES;
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+  UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
           if (v < vectors) sums[v] += load_up_to(pixel + v * LANES, cols - v * LANES) * load(filter + v * LANES);
       }
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++)

@@ -1,18 +1,23 @@
 // Schedules for fused loops and reductions. The arithmetic is all in their generated bodies.
 
 // Elements `first` to `first + count` in row-major order. Totals, if any, are one after another.
-static void run_span(const Loop *loop, const Frame *frame, Index first, Index count, Index *totals) {
+static void run_span(const Loop *loop, const Frame *frame, Index first, Index count,
+                     Index *totals) {
   while (count > 0) {
     const Index col = first % loop->cols, cols = min(count, loop->cols - col);
     const Index rows = cols == loop->cols ? count / cols : 1;
-    run_block(loop, frame, first / loop->cols, rows, col, cols, totals, totals ? cols : 0, sizeof *totals);
+    run_block(loop, frame, first / loop->cols, rows, col, cols, totals, totals ? cols : 0,
+              sizeof *totals);
     if (totals) totals += rows * cols;
     first += rows * cols;
     count -= rows * cols;
   }
 }
 
-typedef struct { Loop loop; Index size, per_task; } Elementwise;
+typedef struct {
+  Loop loop;
+  Index size, per_task;
+} Elementwise;
 
 void elementwise(const Elementwise *step, const Frame *frame, Index task) {
   const Index first = task * step->per_task;
@@ -32,10 +37,13 @@ typedef struct {
   Ref partial;
 } Reduction;
 
-typedef struct { Index run, offset, count; } Chunk;
+typedef struct {
+  Index run, offset, count;
+} Chunk;
 
 static Chunk chunk_of(const Reduction *step, Index number) {
-  const Index per_run = ceil_div(step->kept_run, step->chunk), offset = number % per_run * step->chunk;
+  const Index per_run = ceil_div(step->kept_run, step->chunk),
+              offset = number % per_run * step->chunk;
   return (Chunk){number / per_run, offset, min(step->chunk, step->kept_run - offset)};
 }
 
@@ -60,7 +68,9 @@ void reduce(const Reduction *step, const Frame *frame, Index task) {
                 first % cols, run, totals, 1, sizeof *totals);
     }
   if (step->splits == 1) finish(step, frame, chunk, totals);
-  else memcpy((char *)address(frame, step->partial) + task * step->block_size, totals, step->block_size);
+  else
+    memcpy((char *)address(frame, step->partial) + task * step->block_size, totals,
+           step->block_size);
 }
 
 void merge_splits(const Reduction *step, const Frame *frame, Index task) {

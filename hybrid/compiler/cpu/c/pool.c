@@ -2,8 +2,9 @@
 
 enum { SUM, SUM_CHOSEN, MAX, ARGMAX };
 
-INLINE void take_in(const int mode, real *restrict result, real *restrict best, const real *restrict x,
-                    const real *restrict chosen, real tap, const Index cols) {
+INLINE void take_in(const int mode, real *restrict result, real *restrict best,
+                    const real *restrict x, const real *restrict chosen, real tap,
+                    const Index cols) {
 #pragma omp simd
   for (Index c = 0; c < cols; c++) {
     const real value = x[c], so_far = mode == ARGMAX ? best[c] : result[c];
@@ -15,8 +16,9 @@ INLINE void take_in(const int mode, real *restrict result, real *restrict best, 
   }
 }
 
-INLINE void pool_position(const Channelwise *step, const int mode, const real *x, const real *chosen,
-                          const Source *sources, Index count, Index position, const Index cols, real *to) {
+INLINE void pool_position(const Channelwise *step, const int mode, const real *x,
+                          const real *chosen, const Source *sources, Index count, Index position,
+                          const Index cols, real *to) {
   const Window *w = &step->window;
   const Range taps = taps_inside(w, 2, position);
   real result[PANEL], best[PANEL];
@@ -27,15 +29,16 @@ INLINE void pool_position(const Channelwise *step, const int mode, const real *x
   for (const Source *source = sources; source < sources + count; source++)
     for (Index tap = taps.first; tap < taps.end; tap++) {
       const Index across = position * w->stride[2] - w->pad[2] + tap * w->dilate[2];
-      take_in(mode, result, best, x + source->offset + across * step->x.steps[2], chosen, source->tap + tap, cols);
+      take_in(mode, result, best, x + source->offset + across * step->x.steps[2], chosen,
+              source->tap + tap, cols);
     }
   memcpy(to, result, sizeof result);
 }
 
-#define POOL_CASE(mode)                                                                     \
-  case mode:                                                                                \
+#define POOL_CASE(mode)                                                                          \
+  case mode:                                                                                     \
     if (cols == PANEL) pool_position(step, mode, x + col, choice, sources, count, i, PANEL, to); \
-    else pool_position(step, mode, x + col, choice, sources, count, i, cols, to);           \
+    else pool_position(step, mode, x + col, choice, sources, count, i, cols, to);                \
     break;
 
 void pool(const Channelwise *step, const Frame *frame, Index task) {
@@ -44,7 +47,8 @@ void pool(const Channelwise *step, const Frame *frame, Index task) {
   const Index across = w->positions[2];
   real *tile = (real *)frame->scratch;
   Source *sources = (Source *)(tile + RUN * PANEL);
-  for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts; line++) {
+  for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts;
+       line++) {
     const Index count = sources_of(w, &step->x, line, sources);
     const real *choices = chosen + offset_in(&step->second, w->positions, line);
     for (Index first = 0; first < across; first += RUN)
@@ -53,17 +57,23 @@ void pool(const Channelwise *step, const Frame *frame, Index task) {
         for (Index i = first; i < first + run; i++) {
           const real *choice = choices + i * step->second.steps[2] + col;
           real *to = tile + (i - first) * PANEL;
-          switch (step->mode) { POOL_CASE(SUM) POOL_CASE(SUM_CHOSEN) POOL_CASE(MAX) POOL_CASE(ARGMAX) }
+          switch (step->mode) {
+            POOL_CASE(SUM) POOL_CASE(SUM_CHOSEN) POOL_CASE(MAX) POOL_CASE(ARGMAX)
+          }
         }
-        run_block(&step->store, frame, line * across + first, run, col, cols, tile, PANEL, sizeof(real));
+        run_block(&step->store, frame, line * across + first, run, col, cols, tile, PANEL,
+                  sizeof(real));
       }
   }
 }
 
 // The position whose window has `tap` on this element of an axis, or -1.
 INLINE Index position_reaching(const Window *w, int axis, Index element, Index tap) {
-  const Index distance = element + w->pad[axis] - tap * w->dilate[axis], position = distance / w->stride[axis];
-  return distance >= 0 && distance % w->stride[axis] == 0 && position < w->positions[axis] ? position : -1;
+  const Index distance = element + w->pad[axis] - tap * w->dilate[axis],
+              position = distance / w->stride[axis];
+  return distance >= 0 && distance % w->stride[axis] == 0 && position < w->positions[axis]
+             ? position
+             : -1;
 }
 
 // Adds one line of pooled values to a line of the result, through each of their taps across.
@@ -87,7 +97,8 @@ void unpool(const Channelwise *step, const Frame *frame, Index task) {
   const Window *w = &step->window;
   const real *y = address(frame, step->x.ref), *chosen = address(frame, step->second.ref);
   const Index across = w->extents[2];
-  for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts; line++)
+  for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts;
+       line++)
     for (Index col = 0; col < step->channels; col += PANEL) {
       const Index plane = line / w->extents[1], cols = min(PANEL, step->channels - col);
       real *tile = memset(frame->scratch, 0, across * PANEL * sizeof(real));
@@ -96,7 +107,8 @@ void unpool(const Channelwise *step, const Frame *frame, Index task) {
           const Index depth = position_reaching(w, 0, plane % w->extents[0], i);
           const Index height = position_reaching(w, 1, line % w->extents[1], j);
           if (depth < 0 || height < 0) continue;
-          const Index pooled = (plane / w->extents[0] * w->positions[0] + depth) * w->positions[1] + height;
+          const Index pooled =
+              (plane / w->extents[0] * w->positions[0] + depth) * w->positions[1] + height;
           spread_line(step, y + offset_in(&step->x, w->positions, pooled) + col,
                       chosen + offset_in(&step->second, w->positions, pooled) + col,
                       (i * w->size[1] + j) * w->size[2], cols, tile);

@@ -11,12 +11,19 @@
 #include <time.h>
 
 typedef void (*Task)(const void *arguments, const Frame *frame, Index task);
-typedef struct { Task task; const void *arguments; Index tasks; } Step;
+typedef struct {
+  Task task;
+  const void *arguments;
+  Index tasks;
+} Step;
 
 enum { MOST_THREADS = 256, SPINS_PER_YIELD = 128, IDLE_NANOSECONDS = 300000 };
 
 static struct {
-  struct { _Alignas(128) _Atomic Index left; Index end; } shares[MOST_THREADS];
+  struct {
+    _Alignas(128) _Atomic Index left;
+    Index end;
+  } shares[MOST_THREADS];
   _Alignas(128) _Atomic Index unfinished;
   // Only a thread that holds a task reads these, and they stay put until it is done.
   _Alignas(128) const Step *step;
@@ -36,7 +43,11 @@ INLINE void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
 INLINE void relax(void) { __builtin_ia32_pause(); }
 #elif defined(__aarch64__)
 enum { FLUSH_DENORMALS = 1 << 24 };
-INLINE uint64_t float_mode(void) { uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+INLINE uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
 INLINE void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 INLINE void relax(void) { __asm__ volatile("yield"); }
 #else
@@ -113,7 +124,8 @@ static void start_workers(int threads) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t handle;
   intptr_t started = 1;
-  while (started < min(threads, MOST_THREADS) && !pthread_create(&handle, NULL, worker, (void *)started))
+  while (started < min(threads, MOST_THREADS) &&
+         !pthread_create(&handle, NULL, worker, (void *)started))
     started++;
   pool.threads = started;
   pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -133,7 +145,8 @@ static void run_in_parallel(const Step *step) {
     pthread_mutex_unlock(&pool.lock);
   }
   work(0);
-  for (unsigned spins = 1; pool.unfinished; spins++) spins % SPINS_PER_YIELD ? relax() : (void)sched_yield();
+  for (unsigned spins = 1; pool.unfinished; spins++)
+    spins % SPINS_PER_YIELD ? relax() : (void)sched_yield();
 }
 
 // `scratch` holds `scratch_size` bytes for each of `threads`, which is the same in every call.
@@ -153,7 +166,8 @@ void run_plan(const Step *steps, Index count, const uintptr_t *slots, char *scra
       pool.scratch_size = scratch_size;
     }
     if (step->tasks > 1 && has_pool) run_in_parallel(step);
-    else for (Index task = 0; task < step->tasks; task++) step->task(step->arguments, &frame, task);
+    else
+      for (Index task = 0; task < step->tasks; task++) step->task(step->arguments, &frame, task);
   }
   if (has_pool) pool.in_use = 0;
   set_float_mode(mode);

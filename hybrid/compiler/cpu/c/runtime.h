@@ -9,7 +9,9 @@
 typedef long long Index;
 
 // An address, as an entry of the call's argument block plus bytes.
-typedef struct { Index slot, offset; } Ref;
+typedef struct {
+  Index slot, offset;
+} Ref;
 
 typedef struct {
   const uintptr_t *slots;
@@ -39,8 +41,8 @@ INLINE void *address(const Frame *frame, Ref ref) {
 }
 
 // The `store` hook of every template: run the fused body over part of the result.
-static inline void run_block(const Loop *loop, const Frame *frame, Index row, Index rows,
-                             Index col, Index cols, void *tile, Index tile_step, Index item_size) {
+static inline void run_block(const Loop *loop, const Frame *frame, Index row, Index rows, Index col,
+                             Index cols, void *tile, Index tile_step, Index item_size) {
   const Index operands = loop->operands, inner = loop->rank - 1;
   while (rows > 0) {
     uintptr_t at[operands + 1];

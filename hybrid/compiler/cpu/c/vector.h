@@ -2,7 +2,8 @@
 // register tile: TILE_ROWS rows of TILE_VECTORS vectors.
 
 typedef REAL real;
-typedef real Vector __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real)), may_alias));
+typedef real Vector
+    __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real)), may_alias));
 
 // Filters are packed in panels of this many output channels. The last is rounded up to vectors.
 enum { PANEL = TILE_VECTORS * LANES };
@@ -27,10 +28,15 @@ INLINE void copy_run(real *to, const real *from, Index count) {
 }
 
 // Along each axis, tap t of position o is at o * stride - pad + t * dilate, if that is in extents.
-typedef struct { Index extents[3], positions[3], size[3], stride[3], dilate[3], pad[3]; } Window;
+typedef struct {
+  Index extents[3], positions[3], size[3], stride[3], dilate[3], pad[3];
+} Window;
 
 // An array of (batch, channel, depth, height, width). Steps count elements.
-typedef struct { Ref ref; Index batch_step, channel_step, steps[3]; } Image;
+typedef struct {
+  Ref ref;
+  Index batch_step, channel_step, steps[3];
+} Image;
 
 // One step of the register-tiled product: c += a @ b, for up to TILE_ROWS rows.
 typedef struct {

@@ -17,14 +17,18 @@ typedef struct {
   const real *zeros;  // As many as there are channels.
 } Winograd;
 
-typedef struct { Index sample, top, left; } Tile;
+typedef struct {
+  Index sample, top, left;
+} Tile;
 
 INLINE Tile tile_at(const Winograd *step, const int m, Index number) {
-  const Index down = ceil_div(step->window.positions[1], m), across = ceil_div(step->window.positions[2], m);
+  const Index down = ceil_div(step->window.positions[1], m),
+              across = ceil_div(step->window.positions[2], m);
   return (Tile){number / across / down, number / across % down * m, number % across * m};
 }
 
-INLINE void transform_tile(const Winograd *step, const int m, const real *x, Index number, real *to) {
+INLINE void transform_tile(const Winograd *step, const int m, const real *x, Index number,
+                           real *to) {
   const int side = m + 2;
   const Tile tile = tile_at(step, m, number);
   const Window *w = &step->window;
@@ -33,14 +37,15 @@ INLINE void transform_tile(const Winograd *step, const int m, const real *x, Ind
     for (int j = 0; j < side; j++) {
       const Index row = tile.top - w->pad[1] + i, col = tile.left - w->pad[2] + j;
       const int is_inside = row >= 0 && row < w->extents[1] && col >= 0 && col < w->extents[2];
-      const Index offset = tile.sample * step->x.batch_step + row * step->x.steps[1] + col * step->x.steps[2];
+      const Index offset =
+          tile.sample * step->x.batch_step + row * step->x.steps[1] + col * step->x.steps[2];
       pixels[i][j] = is_inside ? x + offset : step->zeros;
     }
   const Index channels = step->channels, point_step = step->point_step;
   for (Index next = 0; next < channels; next += LANES) {
     const Index c = min(next, channels - LANES);  // The last vector may overlap the one before.
     Vector half[LARGEST_SIDE][LARGEST_SIDE], line[LARGEST_SIDE];
-    UNROLLED for (int j = 0; j < side; j++) {
+  UNROLLED for (int j = 0; j < side; j++) {
       UNROLLED for (int i = 0; i < side; i++) line[i] = load(pixels[i][j] + c);
       transform_input(m, line, &half[0][j], LARGEST_SIDE);
     }

@@ -9,7 +9,7 @@ typedef struct {
 template <class Store>
 INLINE void depthwise(Slots slots, const Channelwise &step, const Store &store) {
   const real *x = data_of(slots, step.x), *filters = data_of(slots, step.second);
-  FOR_EACH_ELEMENT(element, step.size) {
+  FOR_EACH_ELEMENT (element, step.size) {
     const Index channel = element % step.x.channels;
     const Part row = row_of(step.x, element / step.x.channels);
     real sum = 0;
@@ -26,13 +26,14 @@ template <class Store>
 INLINE void depthwise_filter_grad(Slots slots, const Channelwise &step, const Store &store) {
   const real *x = data_of(slots, step.x), *y = data_of(slots, step.second);
   const Index columns = taps_of(step.x.window) * step.x.channels;
-  FOR_EACH_ELEMENT(element, step.size) {
+  FOR_EACH_ELEMENT (element, step.size) {
     const Index split = element / columns, end = step.positions * (split + 1) / step.splits;
     const Part column = column_of(step.x, element % columns);
     const real *outputs = y + element % step.x.channels * step.second.channel_step;
     real sum = 0;
     for (Index i = step.positions * split / step.splits; i < end; i++)
-      sum = fma(element_of(step.x, x, row_of(step.x, i), column), outputs[row_of(step.second, i).offset], sum);
+      sum = fma(element_of(step.x, x, row_of(step.x, i), column),
+                outputs[row_of(step.second, i).offset], sum);
     store(slots, element, sum);
   }
 }
@@ -42,11 +43,12 @@ enum Mode { SUM, SUM_CHOSEN, MAX, ARGMAX };
 template <Mode MODE, class Store>
 INLINE void pool(Slots slots, const Channelwise &step, const Store &store) {
   const real *x = data_of(slots, step.x), *choices = data_of(slots, step.second);
-  FOR_EACH_ELEMENT(element, step.size) {
+  FOR_EACH_ELEMENT (element, step.size) {
     const Index channel = element % step.x.channels, position = element / step.x.channels;
     const Part row = row_of(step.x, position);
     real result = MODE == MAX || MODE == ARGMAX ? -infinity() : 0, chosen = -1;
-    if (MODE == SUM_CHOSEN) chosen = choices[row_of(step.second, position).offset + channel * step.second.channel_step];
+    if (MODE == SUM_CHOSEN)
+      chosen = choices[row_of(step.second, position).offset + channel * step.second.channel_step];
     for (Index tap = 0; tap < taps_of(step.x.window); tap++) {
       const Part column = column_of(step.x, tap, channel);
       if (!is_inside(step.x, row, column)) continue;
@@ -65,7 +67,7 @@ template <Mode MODE, class Store>
 INLINE void unpool(Slots slots, const Channelwise &step, const Store &store) {
   const real *y = data_of(slots, step.x), *choices = data_of(slots, step.second);
   const Window &w = step.x.window;
-  FOR_EACH_ELEMENT(element, step.size) {
+  FOR_EACH_ELEMENT (element, step.size) {
     const Index channel = element % step.x.channels;
     Index at[3], sample = element / step.x.channels;
 #pragma unroll

@@ -3,7 +3,9 @@
 // cases of it. The build defines `real`.
 
 // Along each axis, tap t of position o is at o * stride - pad + t * dilate, if that is in extents.
-typedef struct { Index extents[3], positions[3], size[3], stride[3], dilate[3], pad[3]; } Window;
+typedef struct {
+  Index extents[3], positions[3], size[3], stride[3], dilate[3], pad[3];
+} Window;
 
 typedef struct {
   Ref ref;

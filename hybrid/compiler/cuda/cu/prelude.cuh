@@ -11,7 +11,9 @@ INLINE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
 INLINE unsigned bits_of_float(float x) { return __float_as_uint(x); }
 
 // An address, as an entry of the argument block plus bytes.
-typedef struct { Index slot, offset; } Ref;
+typedef struct {
+  Index slot, offset;
+} Ref;
 
 INLINE Index address(Slots slots, const Ref &ref) { return slots[ref.slot] + ref.offset; }
 

@@ -49,8 +49,10 @@ INLINE void product(Slots slots, const Product &step, const Store &store) {
   real(*a_tile)[PADDED] = shared, (*b_tile)[PADDED] = shared + DEPTH;
   const Index down = (step.rows + TILE - 1) / TILE, across = (step.cols + TILE - 1) / TILE;
   const Index col = blockIdx.x % across * TILE, row = blockIdx.x / across % down * TILE;
-  const Index part = blockIdx.x / across / down, group = part % step.groups, split = part / step.groups;
-  const Loader<SUMS_ROWS> a(slots, step.a, group, row, step.rows), b(slots, step.b, group, col, step.cols);
+  const Index part = blockIdx.x / across / down, group = part % step.groups,
+              split = part / step.groups;
+  const Loader<SUMS_ROWS> a(slots, step.a, group, row, step.rows),
+      b(slots, step.b, group, col, step.cols);
   const int x = threadIdx.x % DEPTH, y = threadIdx.x / DEPTH;
 
   real sums[EACH][EACH] = {};

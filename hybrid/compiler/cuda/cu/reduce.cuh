@@ -17,7 +17,8 @@ INLINE void reduce(Slots slots, const Reduce &step, const Take &take, const Stor
   const int member = step.team_is_adjacent ? thread % team : thread / teams;
   const int next_member = step.team_is_adjacent ? 1 : teams;
   const Index split = blockIdx.x % step.splits;
-  const Index kept = blockIdx.x / step.splits * teams + (step.team_is_adjacent ? thread / team : thread % teams);
+  const Index kept =
+      blockIdx.x / step.splits * teams + (step.team_is_adjacent ? thread / team : thread % teams);
   Totals *partial = (Totals *)address(slots, step.partial);
 
   Totals totals;
