@@ -29,6 +29,7 @@ _SCRATCH = 2**25  # Elements of an intermediate array, past which the work is do
 _MOST_PARTS = 64
 _MOST_GATHERED_SAMPLES = 4  # Per bin and axis. The graph grows with its square.
 _MOST_SAMPLES = 1024
+_PRODUCTS_PER_READ = 50  # Roughly, the terms of a matrix product that cost as much as one gather.
 
 
 class Regions(NamedTuple):
@@ -142,6 +143,16 @@ def _weigh(x: Value, regions: Regions, down: Value, across: Value, groups: Shape
     return _in_parts(work, count, count * rows * x.shape[2], 0)
 
 
+def _is_better_gathered(maps: Shape, strips: int, cols: int, ratio: int) -> bool:
+    """Products suit many regions on a small map. Small jobs gather, which keeps a NaN local."""
+    if not 0 < ratio <= _MOST_GATHERED_SAMPLES:
+        return False
+    batch, channels, height, width = maps
+    reads = 4 * ratio**2 * cols
+    is_small = strips * channels * reads <= _SCRATCH
+    return is_small or reads * _PRODUCTS_PER_READ < batch * height * width
+
+
 @operator("_contrib_ROIAlign")
 def roi_align(
     data: Value,
@@ -167,7 +178,7 @@ def roi_align(
     left, top, right, bottom = (side * spatial_scale for side in regions[2:])
     down = _samples(top, bottom, bin_numbers(rows, 1, x), sample_ratio, x.shape[2], aligned)
     across = _samples(left, right, bin_numbers(cols, 2, x), sample_ratio, x.shape[3], aligned)
-    if not 0 < sample_ratio <= _MOST_GATHERED_SAMPLES:
+    if not _is_better_gathered(x.shape, rois.shape[0] * rows, cols, sample_ratio):
         matrices = (p.detach(samples.matrix(sample_ratio)) for samples in (down, across))
         return p.cast(_weigh(x, regions, next(matrices), next(matrices), groups), data.dtype)
     table = pixel_table(x, math.prod(groups), interleaved=True)

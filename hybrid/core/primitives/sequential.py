@@ -65,12 +65,12 @@ class Suppress(Primitive):
         boxes, groups, threshold = inputs
         kept = groups >= 0
         for image in range(len(boxes)):
-            corners, group = boxes[image].transpose(1, 0), groups[image, :, 0]
+            corners, group = boxes[image].transpose(1, 0).copy(), groups[image, :, 0]
             areas = _area(xp, corners[:2], corners[2:])
             rest = xp.arange(len(group))[kept[image, :, 0]]
             while len(rest) > 1:
                 best, rest = int(rest[0]), rest[1:]
-                one, others = corners[:, best : best + 1], corners[:, rest]
+                one, others = corners[:, best : best + 1], xp.take(corners, rest, axis=1)
                 shared = _area(xp, xp.maximum(one[:2], others[:2]), xp.minimum(one[2:], others[2:]))
                 overlaps = shared / (areas[best] + areas[rest] - shared) > threshold[0, 0]
                 dropped = overlaps & (group[rest] == group[best])
