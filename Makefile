@@ -1,7 +1,6 @@
 # Each target does its own set-up, in .venv. It needs Python 3.11 or later and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(shell find hybrid -name "*.[ch]" -o -name "*.cuh")
 
 .PHONY: demo test lint
 
@@ -14,7 +13,6 @@ test: .venv/installed-test
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

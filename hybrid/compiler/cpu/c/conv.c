@@ -25,7 +25,7 @@ static void locate(const Patches *patches, const real *x, Index row, Index rows,
   }
   for (Patch *patch = found; patch < found + rows; patch++) {
     Index offset = row * patches->x.batch_step, is_inside = 1;
-  UNROLLED for (int axis = 0; axis < 3; axis++) {
+    UNROLLED for (int axis = 0; axis < 3; axis++) {
       const Index corner = patch->corner[axis] = at[axis] * w->stride[axis] - w->pad[axis];
       offset += corner * patches->x.steps[axis];
       is_inside &= (corner >= 0) & (corner < last[axis]);
@@ -53,7 +53,8 @@ INLINE int tap_is_inside(const Patches *patches, const Patch *patch, Index tap) 
 // Copies elements `k` to `k + count` of each patch into rows of `to`, with zeros for the padding.
 static void gather(const Patches *patches, const Patch *patch, Index rows, Index k, Index count,
                    real *to, Index to_step) {
-  const Index first_tap = k / patches->channels, first_run = (first_tap + 1) * patches->channels - k;
+  const Index first_tap = k / patches->channels,
+              first_run = (first_tap + 1) * patches->channels - k;
   const Index *offsets = patches->offsets + k;
   const int has_runs = patches->x.channel_step == 1 && patches->channels >= LANES;
   for (; rows > 0; rows--, patch++, to += to_step) {
@@ -62,10 +63,12 @@ static void gather(const Patches *patches, const Patch *patch, Index rows, Index
       for (Index i = 0; i < count; i++) to[i] = x[offsets[i]];
       continue;
     }
-    for (Index i = 0, tap = first_tap, run = first_run; i < count; i += run, tap++, run = patches->channels) {
+    for (Index i = 0, tap = first_tap, run = first_run; i < count;
+         i += run, tap++, run = patches->channels) {
       run = min(run, count - i);
       const int inside = patch->is_inside || tap_is_inside(patches, patch, tap);
-      if (!has_runs) for (Index j = i; j < i + run; j++) to[j] = inside ? x[offsets[j]] : 0;
+      if (!has_runs)
+        for (Index j = i; j < i + run; j++) to[j] = inside ? x[offsets[j]] : 0;
       else if (inside) copy_run(to + i, x + offsets[i], run);
       else memset(to + i, 0, run * sizeof(real));
     }
@@ -89,7 +92,8 @@ void conv(const Conv *step, const Frame *frame, Index task) {
   const Index col_blocks = ceil_div(step->cols, step->block_panels * PANEL);
   const Index group = task / (row_blocks * col_blocks), block = task % (row_blocks * col_blocks);
   const Index row = (step->rows_first ? block % row_blocks : block / col_blocks) * step->block_rows;
-  const Index first_col = (step->rows_first ? block / row_blocks : block % col_blocks) * step->block_panels * PANEL;
+  const Index first_col =
+      (step->rows_first ? block / row_blocks : block % col_blocks) * step->block_panels * PANEL;
   const Index rows = min(step->block_rows, step->rows - row);
   const Index end_col = min(step->cols, first_col + step->block_panels * PANEL);
   const real *filters = address(frame, step->filters);
@@ -98,7 +102,8 @@ void conv(const Conv *step, const Frame *frame, Index task) {
   real *sums = (real *)frame->scratch, *border = sums + step->block_rows * PANEL;
   const Index border_step = step->block_depth + LANES;
   Patch *patch = (Patch *)(border + TILE_ROWS * border_step);
-  locate(patches, (const real *)address(frame, patches->x.ref) + group * patches->group_step, row, rows, patch);
+  locate(patches, (const real *)address(frame, patches->x.ref) + group * patches->group_step, row,
+         rows, patch);
 
   for (Index col = first_col; col < end_col; col += PANEL) {
     const Index cols = min(PANEL, end_col - col), vectors = panel_vectors(cols);
@@ -112,7 +117,8 @@ void conv(const Conv *step, const Frame *frame, Index task) {
         for (Index i = 0; i < height; i++) is_inside &= patch[r + i].is_inside;
         // Only a tile that touches the padding is copied. The others are read where they lie.
         if (!is_inside) gather(patches, patch + r, height, k, product.depth, border, border_step);
-        for (Index i = 0; i < height; i++) product.a[i] = is_inside ? patch[r + i].first : border + i * border_step;
+        for (Index i = 0; i < height; i++)
+          product.a[i] = is_inside ? patch[r + i].first : border + i * border_step;
         product.offsets = is_inside ? patches->offsets + k : step->counting;
         product.c = depth <= step->block_depth ? sums : sums + r * PANEL;
         product.ahead = share_of_next(product.b, product.depth, vectors, tile);
@@ -143,11 +149,13 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
   const Index filter_blocks = ceil_div(all_filters, step->block_filters);
   const Index first_col = task % col_blocks * step->block_panels * PANEL;
   const Index filter = task / col_blocks % filter_blocks * step->block_filters;
-  const Index part = task / col_blocks / filter_blocks, group = part % step->groups, split = part / step->groups;
+  const Index part = task / col_blocks / filter_blocks, group = part % step->groups,
+              split = part / step->groups;
   const Index filters = min(step->block_filters, all_filters - filter);
   const Index end_col = min(patches->depth, first_col + step->block_panels * PANEL);
   const real *x = (const real *)address(frame, patches->x.ref) + group * patches->group_step;
-  const real *y = (const real *)address(frame, step->outputs.x.ref) + group * step->outputs.group_step;
+  const real *y =
+      (const real *)address(frame, step->outputs.x.ref) + group * step->outputs.group_step;
 
   const Index packed_step = step->packed_offsets[1];
   real *panel = (real *)frame->scratch, *packed = panel + step->block_positions * PANEL;
@@ -155,7 +163,8 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
   Patch *patch = (Patch *)(sums + step->block_panels * step->block_filters * PANEL);
   memset(panel, 0, step->block_positions * PANEL * sizeof(real));
 
-  const Index first = step->positions * split / step->splits, end = step->positions * (split + 1) / step->splits;
+  const Index first = step->positions * split / step->splits,
+              end = step->positions * (split + 1) / step->splits;
   Index position = first;
   do {
     const Index count = min(step->block_positions, end - position);
@@ -164,8 +173,11 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
       gather(&step->outputs, patch, count, filter, filters, packed, packed_step);
       locate(patches, x, position, count, patch);
     }
-    Product product = {.offsets = step->packed_offsets, .b = panel, .depth = count,
-                       .accumulates = position > first, .ahead = (const char *)panel};
+    Product product = {.offsets = step->packed_offsets,
+                       .b = panel,
+                       .depth = count,
+                       .accumulates = position > first,
+                       .ahead = (const char *)panel};
     for (Index col = first_col; col < end_col; col += PANEL) {
       const Index cols = min(PANEL, end_col - col), vectors = panel_vectors(cols);
       gather(patches, patch, count, col, cols, panel, vectors * LANES);
@@ -179,12 +191,14 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
   } while (position < end);
 
   // A few filters at a time, so that the taps of one filter are written while its lines are cached.
-  const Index rows_per_tap = step->splits * step->groups * all_filters, row = part * all_filters + filter;
+  const Index rows_per_tap = step->splits * step->groups * all_filters,
+              row = part * all_filters + filter;
   for (Index r = 0; r < filters; r += TILE_ROWS)
     for (Index col = first_col, run; col < end_col; col += run) {
       const Index lane = col % PANEL;
       run = min(min(PANEL - lane, channels - col % channels), end_col - col);
-      run_block(&step->store, frame, col / channels * rows_per_tap + row + r, min(TILE_ROWS, filters - r),
-                col % channels, run, sums + (col - lane - first_col) * filters + r * PANEL + lane, PANEL, sizeof(real));
+      run_block(&step->store, frame, col / channels * rows_per_tap + row + r,
+                min(TILE_ROWS, filters - r), col % channels, run,
+                sums + (col - lane - first_col) * filters + r * PANEL + lane, PANEL, sizeof(real));
     }
 }

@@ -29,8 +29,8 @@ INLINE void multiply_tile(const Product *product, const int rows, const int vect
 }
 
 // A copy of the loop for each size of tile, so that all its sums are in registers.
-#define TILE(rows, vectors) \
-  case rows * 8 + vectors:  \
+#define TILE(rows, vectors)                                                                  \
+  case rows * 8 + vectors:                                                                   \
     if (rows <= TILE_ROWS && vectors <= TILE_VECTORS) multiply_tile(product, rows, vectors); \
     break;
 #define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)

@@ -45,7 +45,7 @@ INLINE void transform_tile(const Winograd *step, const int m, const real *x, Ind
   for (Index next = 0; next < channels; next += LANES) {
     const Index c = min(next, channels - LANES);  // The last vector may overlap the one before.
     Vector half[LARGEST_SIDE][LARGEST_SIDE], line[LARGEST_SIDE];
-  UNROLLED for (int j = 0; j < side; j++) {
+    UNROLLED for (int j = 0; j < side; j++) {
       UNROLLED for (int i = 0; i < side; i++) line[i] = load(pixels[i][j] + c);
       transform_input(m, line, &half[0][j], LARGEST_SIDE);
     }
@@ -57,14 +57,16 @@ INLINE void transform_tile(const Winograd *step, const int m, const real *x, Ind
   }
 }
 
-static void transform_tiles(const Winograd *step, const Frame *frame, Index first, Index count, real *to) {
+static void transform_tiles(const Winograd *step, const Frame *frame, Index first, Index count,
+                            real *to) {
   const real *x = address(frame, step->x.ref);
   for (Index tile = first; tile < first + count; tile++, to += step->tile_step)
     step->m == 4 ? transform_tile(step, 4, x, tile, to) : transform_tile(step, 2, x, tile, to);
 }
 
 static real *shared_block(const Winograd *step, const Frame *frame, Index block) {
-  return (real *)address(frame, step->transformed) + block * (step->m + 2) * (step->m + 2) * step->point_step;
+  return (real *)address(frame, step->transformed) +
+         block * (step->m + 2) * (step->m + 2) * step->point_step;
 }
 
 void winograd_transform(const Winograd *step, const Frame *frame, Index tile) {
@@ -79,10 +81,12 @@ INLINE void finish_tile(const Winograd *step, const Frame *frame, const int m, I
   for (Index v = 0; v < panel_vectors(cols); v++) {
     Vector half[4][LARGEST_SIDE], line[LARGEST_SIDE];
     UNROLLED for (int j = 0; j < side; j++) {
-      UNROLLED for (int i = 0; i < side; i++) line[i] = load(sums + (i * side + j) * point_step + v * LANES);
+      UNROLLED for (int i = 0; i < side; i++)
+        line[i] = load(sums + (i * side + j) * point_step + v * LANES);
       transform_output(m, line, &half[0][j], LARGEST_SIDE);
     }
-    UNROLLED for (int i = 0; i < m; i++) transform_output(m, half[i], &pixels[i][0][v], TILE_VECTORS);
+    UNROLLED for (int i = 0; i < m; i++)
+      transform_output(m, half[i], &pixels[i][0][v], TILE_VECTORS);
   }
   const Tile tile = tile_at(step, m, number);
   const Index height = step->window.positions[1], width = step->window.positions[2];
@@ -93,7 +97,8 @@ INLINE void finish_tile(const Winograd *step, const Frame *frame, const int m, I
 
 void winograd(const Winograd *step, const Frame *frame, Index task) {
   const Index blocks = ceil_div(step->tiles, step->block_tiles), block = task % blocks;
-  const Index first = block * step->block_tiles, tiles = min(step->block_tiles, step->tiles - first);
+  const Index first = block * step->block_tiles,
+              tiles = min(step->block_tiles, step->tiles - first);
   const Index first_col = task / blocks * step->block_panels * PANEL;
   const Index end_col = min(step->cols, first_col + step->block_panels * PANEL);
   const Index points = (step->m + 2) * (step->m + 2), sums_step = step->block_tiles * PANEL + LANES;
@@ -114,7 +119,8 @@ void winograd(const Winograd *step, const Frame *frame, Index task) {
         step->multiply(&product, min(TILE_ROWS, tiles - r), vectors);
       }
     for (Index r = 0; r < tiles; r++)
-      if (step->m == 4) finish_tile(step, frame, 4, first + r, sums + r * PANEL, sums_step, col, cols);
+      if (step->m == 4)
+        finish_tile(step, frame, 4, first + r, sums + r * PANEL, sums_step, col, cols);
       else finish_tile(step, frame, 2, first + r, sums + r * PANEL, sums_step, col, cols);
   }
 }
