@@ -1,0 +1,1 @@
+"""One training loop for every family, and the folder that a run leaves."""
