@@ -41,7 +41,7 @@ MISTAKES = [
     ("dot", "sizes 4 and 1", lambda x: nd.dot(x, x)),
     ("_arange", "steps of 0", lambda x: nd.arange(0, 1, 0)),
     ("zeros", "sparse", lambda x: nd.zeros(3, stype="csr")),
-    ("random.normal", "scale must be a number", lambda x: nd.random.normal(0, x)),
+    ("random.normal", "loc and scale must both be", lambda x: nd.random.normal(0, x)),
     ("_random_randint", "not empty", lambda x: nd.random.randint(3, 3)),
     ("Convolution", "weight of shape (2, 3, 3, 3)", lambda x: convolve(x, (2, 4, 3, 3))),
     ("Convolution", "must divide both", lambda x: convolve(x, num_group=2)),

@@ -2,7 +2,10 @@
 
 # ruff: noqa: F403
 from . import cuda as cuda
+from . import fft as fft
+from . import linalg as linalg
 from ._creation import *
+from ._dlpack import from_dlpack as from_dlpack
 from ._elementwise import *
 from ._ndarray import ndarray as ndarray
 from ._numpy_names import *

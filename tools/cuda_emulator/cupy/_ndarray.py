@@ -215,6 +215,12 @@ class ndarray:
             return NotImplemented
         return getattr(cupy, func.__name__)(*args, **kwargs)
 
+    def __dlpack__(self, *, stream: Any = None, max_version: Any = None) -> Any:
+        return cupy._dlpack.export(self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return cupy._dlpack.CUDA, self._memory.device_id
+
     # ---- Views. Making one touches no memory, so it too works from any device.
 
     def _derive(self, host: HostArray) -> ndarray:
@@ -238,6 +244,14 @@ class ndarray:
     @property
     def T(self) -> ndarray:
         return self.transpose()
+
+    @property
+    def real(self) -> ndarray:
+        return self._derive(self._host.real)
+
+    @property
+    def imag(self) -> ndarray:
+        return self._derive(self._host.imag)
 
     def swapaxes(self, axis1: int, axis2: int) -> ndarray:
         return self._derive(self._host.swapaxes(axis1, axis2))

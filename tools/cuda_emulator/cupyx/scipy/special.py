@@ -1,5 +1,6 @@
 """Special functions."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from cupy._ndarray import compute, ndarray, operand
 
-__all__ = ["erf", "erfc"]
+__all__ = ["erf", "erfc", "gamma", "gammaln"]
 
 
 def erf(x: Any, /) -> ndarray:
@@ -16,6 +17,21 @@ def erf(x: Any, /) -> ndarray:
 
 def erfc(x: Any, /) -> ndarray:
     return compute(_apply, math.erfc, np.asarray(operand(x)))
+
+
+def gamma(x: Any, /) -> ndarray:
+    return compute(_apply, _from_c("tgamma"), np.asarray(operand(x)))
+
+
+def gammaln(x: Any, /) -> ndarray:
+    return compute(_apply, _from_c("lgamma"), np.asarray(operand(x)))
+
+
+def _from_c(name: str) -> Callable[[float], float]:
+    """Python's own raise at the poles."""
+    function = ctypes.CDLL("libm.so.6")[name]
+    function.argtypes, function.restype = (ctypes.c_double,), ctypes.c_double
+    return function
 
 
 def _apply(function: Callable[[float], float], x: Any) -> Any:
