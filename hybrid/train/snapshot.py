@@ -76,6 +76,15 @@ class Memory:
         states, layouts, counts = ({indices[i]: x for i, x in table.items()} for table in tables)
         return Memory(states, layouts, counts, self.progress)
 
+    def check_fits(self, weights: Mapping[Any, tuple[str, NDArray]], optimizer: Optimizer) -> None:
+        for index, (name, weight) in weights.items():
+            layout = layout_of(weight, optimizer)
+            if self.layouts.get(index, layout) != layout:
+                raise FormatError(
+                    f"it has the state of a weight of {describe(self.layouts[index])} for "
+                    f"{name!r}, which has {describe(layout)}"
+                )
+
     def _is_sound(self) -> bool:
         return (
             all(type(x) is tuple and len(x) == 2 for x in self.layouts.values())

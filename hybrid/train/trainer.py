@@ -13,7 +13,7 @@ from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.symbol.trace import outside_trace
 from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
 from hybrid.train.optimizer import Optimizer, create
-from hybrid.train.snapshot import Snapshot, describe, layout_of, loading
+from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.updater import Updater
 
 _LOCAL_KVSTORES = ("device", "local", "nccl")
@@ -117,7 +117,8 @@ class Trainer:
             snapshot = Snapshot.decode(file)
             indices = self._indices_of(snapshot.names)
             memories = [memory.renumbered(indices) for memory in snapshot.memories]
-            self._check_layouts(memories[0].layouts, snapshot.preview(self._optimizer))
+            weights = {index: (x.name, x.list_data()[0]) for index, x in self._trained()}
+            memories[0].check_fits(weights, snapshot.preview(self._optimizer))
             snapshot.restore(self._optimizer)
         count = 1 if self._updates_once else max([1, *(len(x.list_ctx()) for x in self._params)])
         self._updaters = [Updater(self._optimizer, position) for position in range(count)]
@@ -138,15 +139,6 @@ class Trainer:
         indices = {param: index for index, param in enumerate(self._params)}
         matched = [named[name] for name in names] if by_name else self._given
         return {place: indices[param] for place, param in enumerate(matched)}
-
-    def _check_layouts(self, saved: Mapping[int, tuple[Any, ...]], optimizer: Optimizer) -> None:
-        for index, param in self._trained():
-            layout = layout_of(param.list_data()[0], optimizer)
-            if saved.get(index, layout) != layout:
-                raise FormatError(
-                    f"it has the state of a weight of {describe(saved[index])} for "
-                    f"{param.name!r}, which has {describe(layout)}"
-                )
 
     def _trained(self) -> list[tuple[int, Parameter]]:
         return [

@@ -90,3 +90,72 @@ def test_refusals():
         mx.optimizer.Adam(momentum=0.9)
     with pytest.raises(ValueError, match=r"\(2,\).*\(1,\)"):
         optimize(mx.optimizer.SGD(), [1, 2], [[1]])
+
+
+# Printed by MXNet 1.9.1.
+FROM_MXNET = [
+    ("nag", {"momentum": 0.9}, [0.67446, -1.632117]),
+    ("signum", {"wd_lh": 0.1}, [0.678785, -1.649583]),
+    ("signum", {"momentum": 0}, [0.809705, -1.878623]),
+    ("ftml", {}, [0.88728, -1.884252]),
+    ("lars", {"momentum": 0.9, "eta": 0.5}, [0.89279, -1.81544]),
+    ("lbsgd", {"momentum": 0.9, "batch_scale": 2, "updates_per_epoch": 1}, [0.772858, -1.861187]),
+    ("lbsgd", {"warmup_strategy": "lars"}, [0.929197, -1.843204]),
+    ("lamb", {}, [0.624903, -1.656185]),
+    ("lamb", {"upper_bound": 1, "bias_correction": False}, [0.831281, -1.886839]),
+    ("dcasgd", {"lamda": 2}, [0.905599, -1.883325]),
+    ("adagrad", {}, [0.870616, -1.849828]),
+    ("rmsprop", {"clip_weights": 1.5}, [0.658661, -1.401427]),
+    ("rmsprop", {"centered": True}, [0.001361, -0.775099]),
+    ("adadelta", {}, [0.403746, -0.816698]),
+    ("ftrl", {}, [0.18124, -0.219308]),
+    ("adamax", {}, [0.839134, -1.822141]),
+    ("nadam", {}, [0.865371, -1.865867]),
+    ("groupadagrad", {"wd": 0}, [0.909997, -1.983263]),
+    ("test", {}, [2.35, -1.625]),
+]
+
+
+def scheduled(name, options):
+    schedule = mx.lr_scheduler.FactorScheduler(1, 0.8, base_lr=0.1)
+    shared = {"learning_rate": 0.1, "wd": 0.2, "rescale_grad": 0.5, "clip_gradient": 0.6}
+    return mx.optimizer.create(name, lr_scheduler=schedule, **shared | options)
+
+
+GRADS = np.array([[[3, -0.5]], [[-1, 0.25]], [[0.5, 2]], [[0.2, -1]]])
+
+
+@pytest.mark.parametrize(("name", "options", "expected"), FROM_MXNET)
+def test_four_steps_end_where_mxnet_does(name, options, expected, ctx):
+    assert_allclose(
+        optimize(scheduled(name, options), [[1, -2]], GRADS, ctx), [expected], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["lamb", "lars", "dcasgd", "groupadagrad", "ftrl"])
+def test_compiled_step_of_a_tiled_weight_is_the_small_one_tiled(name):
+    options, tiles = {"wd": 0}, (100, 100)
+    small = optimize(scheduled(name, options), [[1, -2]], GRADS)
+    large = optimize(scheduled(name, options), np.tile([1, -2], tiles), np.tile(GRADS, tiles))
+    assert_allclose(large, np.tile(small, tiles), atol=1e-5)
+
+
+def test_sgld_takes_half_a_step_and_adds_noise_with_the_rate_as_variance():
+    mx.random.seed(0)
+    weight = optimize(mx.optimizer.SGLD(learning_rate=0.25), np.zeros(10_000), [np.full(10_000, 8)])
+    assert (weight.mean(), weight.var()) == pytest.approx((-1, 0.25), abs=0.02)
+
+
+def test_adamax_leaves_a_weight_that_never_had_a_gradient():
+    assert optimize(mx.optimizer.Adamax(), [1], [[0]]).tolist() == [1]
+
+
+def test_lars_gives_named_biases_the_plain_rate():
+    lars = mx.optimizer.LARS(learning_rate=1, param_idx2name={0: "fc_bias"})
+    assert optimize(lars, [10], [[2]]).tolist() == [8]
+
+
+def test_updater_takes_lists():
+    weights = [mx.nd.ones(1), mx.nd.ones(2)]
+    mx.optimizer.get_updater(mx.optimizer.SGD(learning_rate=3))([0, 1], weights, weights)
+    assert [weight.asnumpy().tolist() for weight in weights] == [[-2], [-2, -2]]

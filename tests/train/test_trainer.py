@@ -141,3 +141,38 @@ def test_momentum_follows_a_parameter_that_is_moved_and_cast():
 def test_refusals(call, message):
     with pytest.raises((ValueError, mx.MXNetError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "on_kvstore"), [("sgld", None), ("nadam", None), ("nadam", False)]
+)
+def test_copies_move_as_one_would_on_the_summed_gradient(name, on_kvstore):
+    ends = []
+    for contexts, grads in (([mx.cpu(0), mx.cpu(1)], (1, 3)), (mx.cpu(), (4,))):
+        param = ten(ctx=contexts)
+        trainer = Trainer([param], name, update_on_kvstore=on_kvstore)
+        mx.random.seed(0)
+        for _ in range(3):
+            give_gradients(param, *grads)
+            trainer.step(1)
+        ends.append(values(param))
+    assert ends[0] == ends[1] * 2 != [10, 10]
+
+
+def test_update_needs_summed_gradients_unless_each_context_has_its_own_state():
+    param = ten(ctx=TWO)
+    give_gradients(param, 1, 3)
+    with pytest.raises(mx.MXNetError, match="allreduce_grads"):
+        sgd(param).update(1)
+    Trainer([param], "sgd", {"learning_rate": 1}, update_on_kvstore=False).update(1)
+    assert values(param) == [9, 7]
+
+
+def test_step_sums_again_after_an_update_was_skipped():
+    param = ten(ctx=TWO)
+    trainer = sgd(param)
+    give_gradients(param, 50, 50)
+    trainer.allreduce_grads()
+    give_gradients(param, 1, 3)
+    trainer.step(1)
+    assert values(param) == [6, 6]

@@ -269,7 +269,10 @@ class Module(BaseModule):
     def load_optimizer_states(self, fname: FileName) -> None:
         self._require(optimizer=True)
         with open(fname, "rb") as file, loading(fname):
-            self._updater._resume(Snapshot.decode(file))
+            snapshot, copies = Snapshot.decode(file), self._exec_group.copies
+            weights = {i: (name, copies(name)[0]) for i, name in enumerate(self._param_names)}
+            snapshot.memories[0].check_fits(weights, snapshot.preview(self._optimizer))
+            self._updater._resume(snapshot)
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """Run a batch, which needs `data` and may have `label`. Both are lists of arrays."""

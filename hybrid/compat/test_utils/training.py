@@ -12,6 +12,7 @@ from hybrid.compat.test_utils.comparing import assert_almost_equal, compare_ndar
 from hybrid.compat.test_utils.samples import rand_ndarray
 from hybrid.core import random
 from hybrid.core.value import Shape
+from hybrid.data.vision import MNIST
 from hybrid.ndarray import NDArray, autograd
 from hybrid.nn import HybridBlock
 from hybrid.train.optimizer import Optimizer
@@ -90,8 +91,6 @@ def get_mnist(path: str | None = None) -> dict[str, np.ndarray]:
     Images are NCHW, in [0, 1]. The files are read from `path`, the working directory or the
     default folder of `vision.MNIST`.
     """
-    from hybrid.data.vision import MNIST
-
     if path is None and any(name.startswith("train-images-idx3-ubyte") for name in os.listdir()):
         path = os.curdir
     arrays = {}
