@@ -20,7 +20,7 @@ from hybrid.ops.slicing import pad, split
 from hybrid.ops.windows import per_axis
 
 
-@operator("BilinearSampler")
+@operator("BilinearSampler", hints=["cudnn_off"])
 def bilinear_sampler(data: Value, grid: Value, cudnn_off: bool | None = None) -> Value:
     """`data` at the points of `grid` (batch, 2, rows, columns), and 0 beyond its edges.
 
