@@ -67,12 +67,34 @@ PLACEMENT = Feature(
     "placing one graph on several devices (group2ctx)",
     "Split it into blocks, and move arrays between them with as_in_context()",
 )
+RECORD_WARPS = Feature(
+    "rotating, shearing, stretching or shifting HSL in ImageRecordIter",
+    "Use vision.ImageRecordDataset with vision.transforms",
+)
 FEATURES = (
     SPARSE,
     NUMPY,
     KVSTORE,
     MONITOR,
     PLACEMENT,
+    RECORD_WARPS,
+    Feature(
+        "a record iterator other than ImageRecordIter",
+        "Use io.ImageRecordIter, or image.ImageDetIter for boxes",
+        callables="io.ImageDetRecordIter io.ImageRecordInt8Iter io.ImageRecordIter_v1 "
+        "io.ImageRecordUInt8Iter_v1",
+    ),
+    Feature(
+        "showing an iterator's boxes",
+        "Draw a batch's data and label with Pillow or matplotlib",
+        callables="image.ImageDetIter.draw_next",
+    ),
+    Feature(
+        "the WikiText data sets",
+        "Read the text yourself, and put its word numbers in an ArrayDataset",
+        "gluon.contrib.data.text",
+        "gluon.contrib.data.WikiText2 gluon.contrib.data.WikiText103",
+    ),
     Feature("the symbolic RNN package (mx.rnn)", "Use the cells and layers of gluon.rnn", "rnn"),
     Feature(
         "a module other than mod.Module",

@@ -4,6 +4,7 @@ Each axis is a weighted sum of a few taps. For bytes, OpenCV's weights are multi
 sums are then exact in floats, so that no order of operations can change a rounding.
 """
 
+import functools
 import math
 from typing import Literal, TypeAlias
 
@@ -11,8 +12,9 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
-from hybrid.core.dtypes import FLOAT32, FLOAT64, DType, is_float, math_dtype
+from hybrid.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, math_dtype
 from hybrid.core.errors import OperandError
+from hybrid.core.state import state
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_numeric, check_positive, check_rank
 from hybrid.ops.registry import operator
@@ -23,6 +25,7 @@ Taps: TypeAlias = tuple[Value, Value]  # Positions and weights, both (taps, new 
 _NEAREST, _LINEAR, _CUBIC, _AREA, _LANCZOS = range(5)
 _UNIT = 2048
 _MOST_PIXELS = 1 << 30
+_MOST_UNROLLED = 8
 
 
 def _count(size: int, ctx: Context) -> Value:
@@ -75,23 +78,41 @@ def _area_taps(old: int, new: int, ctx: Context) -> Taps:
     return positions, p.maximum(overlap, 0)
 
 
+def _taps(
+    old: int, new: int, interp: int | None, is_bytes: bool, ctx: Context, is_width: bool
+) -> Taps:
+    if interp is None:
+        return _area_taps(old, new, ctx)
+    positions, weights = _window_taps(old, new, interp, ctx, is_width)
+    return positions, _round_to_even(weights * _UNIT) if is_bytes else weights
+
+
+_remembered_taps = functools.lru_cache(maxsize=512)(_taps)
+
+
 def _take(x: Value, positions: Value, axis: int) -> Value:
     shape = [positions.size if i == axis else 1 for i in range(x.ndim)]
     return p.gather(x, p.reshape(positions, shape), axis)
 
 
-def _weighted(x: Value, taps: Taps, axis: int, dtype: DType) -> Value:
-    """The terms of the sums along `axis`, as (before, taps, new size * after)."""
-    positions, weights = taps
+def _weighted(x: Value, taps: Taps, axis: int, dtype: DType, truncates: bool = False) -> Value:
+    """The sums along `axis`, as (before, 1, new size * after). Terms may be cut to integers."""
     before, _, after = p.around(x.shape, axis)
-    count, new = positions.shape
-    terms = p.cast(_take(x, positions, axis), dtype)
-    weights = p.reshape(p.cast(weights, dtype), (count, new, 1))
+    count, new = taps[0].shape
+    positions, weights = p.cast(taps[0], INT64), p.reshape(p.cast(taps[1], dtype), (count, new, 1))
     if after <= 4:  # NumPy is slow on so short an innermost axis.
-        weights = p.reshape(p.broadcast(weights, (count, new, after)), (count, new * after))
-        return p.reshape(terms, (before, count, new * after)) * weights
-    terms = p.reshape(terms, (before, count, new, after)) * weights
-    return p.reshape(terms, (before, count, new * after))
+        weights = p.reshape(p.broadcast(weights, (count, new, after)), (count, 1, new * after))
+
+    def terms(chosen: range) -> Value:
+        at, by = (p.take_slice(y, p.along(y.shape, 0, chosen)) for y in (positions, weights))
+        shape = (before, *by.shape[:2], new * after // by.shape[1])
+        products = p.reshape(p.cast(_take(x, at, axis), dtype), shape) * by
+        products = p.reshape(products, (before, len(chosen), new * after))
+        return p.floor(products) if truncates else products
+
+    if count > _MOST_UNROLLED:
+        return p.reduce("sum", terms(range(count)), [1])
+    return functools.reduce(p.add, (terms(range(i, i + 1)) for i in range(count)))
 
 
 def _resize(x: Value, height: int, width: int, interp: int) -> Value:
@@ -107,26 +128,21 @@ def _resize(x: Value, height: int, width: int, interp: int) -> Value:
         x = _take(x, p.floor(_count(height, ctx) * _step(old_height, height)), rows)
         return _take(x, p.floor(_count(width, ctx) * _step(old_width, width)), rows + 1)
 
-    is_bytes, total = x.dtype == np.uint8, 1
+    is_bytes = x.dtype == np.uint8
     averages = interp == _AREA and old_height >= height and old_width >= width
-    if averages:
-        across, down = _area_taps(old_width, width, ctx), _area_taps(old_height, height, ctx)
-        total = old_height * old_width
-    else:
-        across = _window_taps(old_width, width, interp, ctx, is_width=True)
-        down = _window_taps(old_height, height, interp, ctx, is_width=False)
-        if is_bytes:
-            across, down = ((at, _round_to_even(w * _UNIT)) for at, w in (across, down))
-            total = _UNIT**2
+    # Taps cost more than the sums of a small image. A trace needs its own.
+    find = _remembered_taps if state.recorder is None else _taps
+    across = find(old_width, width, None if averages else interp, is_bytes, ctx, True)
+    down = find(old_height, height, None if averages else interp, is_bytes, ctx, False)
+    total = old_height * old_width if averages else _UNIT**2 if is_bytes else 1
     # OpenCV's bilinear sums of bytes drop their low bits on the way, to stay within 32.
     truncates = is_bytes and interp in (_LINEAR, _AREA) and not averages
-    shape = (*batch, old_height, width * channels)
-    wide = p.reduce("sum", _weighted(x, across, rows + 1, math_dtype(x.dtype)), [1])
-    wide = p.reshape(p.floor(wide / 16) if truncates else wide, shape)
-    terms = _weighted(wide, down, rows, wide.dtype if is_float(x.dtype) else FLOAT64)
+    wide = _weighted(x, across, rows + 1, math_dtype(x.dtype))
     if truncates:
-        terms, total = p.floor(terms * 2.0**-16), 4
-    result = p.reduce("sum", terms, [1])
+        wide, down, total = p.floor(wide * 2.0**-4), (down[0], down[1] * 2.0**-16), 4
+    wide = p.reshape(wide, (*batch, old_height, width * channels))
+    dtype = wide.dtype if truncates or is_float(x.dtype) else FLOAT64
+    result = _weighted(wide, down, rows, dtype, truncates)
     result = p.reshape(result if total == 1 else result / total, (*batch, height, width, channels))
     if not is_float(x.dtype):
         ties_go_up = truncates or (averages and (old_height, old_width) == (2 * height, 2 * width))
