@@ -36,7 +36,8 @@ def _rebuild(host: np.ndarray, ctx: Context) -> NDArray:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, NDArray):
-            return _rebuild, (peek(obj), obj.context)
+            # A new view, or two arrays on one buffer would arrive sharing it unawares.
+            return _rebuild, (peek(obj).view(), obj.context)
         return NotImplemented
 
 

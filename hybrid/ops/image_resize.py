@@ -1,7 +1,7 @@
 """Resizing images as OpenCV does, which is what MXNet's models were trained on.
 
 Each axis is a weighted sum of a few taps. For bytes, OpenCV's weights are multiples of 1/2048. The
-sums are then exact in floats, so that no order of operations can change a rounding.
+sums are then of integers held in floats, so that no order of operations can change a rounding.
 """
 
 import functools
@@ -145,7 +145,7 @@ def _resize(x: Value, height: int, width: int, interp: int) -> Value:
     result = _weighted(wide, down, rows, dtype, truncates)
     result = p.reshape(result if total == 1 else result / total, (*batch, height, width, channels))
     if not is_float(x.dtype):
-        ties_go_up = truncates or (averages and (old_height, old_width) == (2 * height, 2 * width))
+        ties_go_up = not averages or (old_height, old_width) == (2 * height, 2 * width)
         result = p.floor(result + 0.5) if ties_go_up else _round_to_even(result)
         if interp in (_CUBIC, _LANCZOS):
             result = saturate(result, x.dtype)
