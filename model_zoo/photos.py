@@ -1,27 +1,42 @@
 """Reading a photo, whatever its format, as upright 8-bit RGB."""
 
+import contextlib
 import os
+import threading
 import warnings
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+# Threads that change the warning filters at the same time leave them changed.
+_OPENING = threading.Lock()
 
 
 class PhotoError(ValueError):
     """A photo is missing, damaged or too large. The message names it."""
 
 
-def read_photo(path: str | os.PathLike[str]) -> Image.Image:
-    """The photo as its EXIF orientation says to show it. An alpha channel is dropped."""
+@contextlib.contextmanager
+def open_photo(source: str | os.PathLike[str] | BinaryIO, name: str) -> Iterator[Image.Image]:
+    """The photo as stored, not yet decoded. Whatever fails in the block is a `PhotoError`."""
     try:
-        with warnings.catch_warnings():
+        with _OPENING, warnings.catch_warnings():
             # Pillow warns from 89 megapixels, which cameras reach, and refuses twice that.
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path) as stored:
-                ImageOps.exif_transpose(stored, in_place=True)
-                return _as_rgb(stored)
+            stored = Image.open(source)
+        with stored:
+            yield stored
     except Exception as error:  # Pillow's decoders raise nearly every kind on damaged data.
-        raise PhotoError(f"cannot read {os.fspath(path)}: {_reason(error)}") from error
+        raise PhotoError(f"cannot read {name}: {_reason(error)}") from error
+
+
+def read_photo(path: str | os.PathLike[str]) -> Image.Image:
+    """The photo as its EXIF orientation says to show it. An alpha channel is dropped."""
+    with open_photo(path, os.fspath(path)) as stored:
+        ImageOps.exif_transpose(stored, in_place=True)
+        return as_rgb(stored)
 
 
 def _reason(error: Exception) -> str:
@@ -34,7 +49,7 @@ def _reason(error: Exception) -> str:
     return f"it is damaged ({error})"
 
 
-def _as_rgb(photo: Image.Image) -> Image.Image:
+def as_rgb(photo: Image.Image) -> Image.Image:
     if photo.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
         levels = np.nan_to_num(np.asarray(photo, np.float32))
         white = (1 if levels.max() <= 1 else 255) if photo.mode == "F" else 65535
