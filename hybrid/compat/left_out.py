@@ -113,11 +113,6 @@ FEATURES = (
         "contrib.amp",
     ),
     Feature(
-        "the Gluon model zoo",
-        "It is not here yet: export() the model from MXNet and load it with SymbolBlock.imports",
-        "gluon.model_zoo",
-    ),
-    Feature(
         "int8 quantization",
         "Run the float model, hybridized",
         "contrib.quantization contrib.quant",

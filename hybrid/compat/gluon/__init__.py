@@ -1,7 +1,7 @@
 """`mxnet.gluon`."""
 
 from hybrid import nn
-from hybrid.compat.gluon import block, contrib, data, parameter, rnn, utils
+from hybrid.compat.gluon import block, contrib, data, model_zoo, parameter, rnn, utils
 from hybrid.compat.gluon.block import Block, HybridBlock, SymbolBlock
 from hybrid.compat.gluon.parameter import (
     Constant,
@@ -26,6 +26,7 @@ __all__ = [
     "contrib",
     "data",
     "loss",
+    "model_zoo",
     "nn",
     "parameter",
     "rnn",
