@@ -15,7 +15,7 @@ from hybrid.core.context import Context, cpu, current_context
 from hybrid.core.dtypes import TRAITS, DType, as_dtype
 from hybrid.core.errors import DeferredInitializationError, MXNetError, OperandError, user_line
 from hybrid.core.state import Modes, state
-from hybrid.core.value import Shape
+from hybrid.core.value import Shape, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer
 from hybrid.nn.initializer import InitDesc, Initializer
@@ -318,14 +318,16 @@ class Parameter(Revised):
     def _fill(self, request: _Postponed) -> None:
         # Drawn once, on the CPU, so that every context starts from the same values.
         with outside_trace(), cpu():
-            data = nd.zeros(self._shape, dtype=self._dtype)
+            data = NDArray._wrap(from_numpy(np.zeros(self._shape or (), self._dtype), cpu()))
             request.default_init(InitDesc(self.name, {"__init__": request.init}), data)
-        self._place(data, request.contexts)
+            self._hold([data.as_in_context(ctx) for ctx in request.contexts])
 
     def _place(self, data: NDArray | np.ndarray, contexts: list[Context]) -> None:
         with outside_trace():
-            arrays = [nd.array(data, ctx, self._dtype) for ctx in contexts]
-        self._shape = tuple(data.shape)
+            self._hold([nd.array(data, ctx, self._dtype) for ctx in contexts])
+
+    def _hold(self, arrays: list[NDArray]) -> None:
+        self._shape = arrays[0].shape
         self._adopt(arrays)
         self._postponed = None  # Last, since other threads read the arrays once they see this.
 

@@ -8,6 +8,7 @@ from hybrid.compat.gluon.parameter import (
     DeferredInitializationError,
     Parameter,
     ParameterDict,
+    tensor_types,
 )
 from hybrid.nn import loss
 from hybrid.train import trainer
@@ -30,6 +31,7 @@ __all__ = [
     "nn",
     "parameter",
     "rnn",
+    "tensor_types",
     "trainer",
     "utils",
 ]

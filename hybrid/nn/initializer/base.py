@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hybrid.core.value import from_numpy
 from hybrid.ndarray import NDArray
 
 # The method that fills an array with no initializer of its own, by the end of its name.
@@ -96,10 +97,10 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} must define _init_weight(name, arr)")
 
     def _init_zero(self, name: str, arr: NDArray) -> None:
-        arr[:] = 0
+        _fill_with(arr, 0)
 
     def _init_one(self, name: str, arr: NDArray) -> None:
-        arr[:] = 1
+        _fill_with(arr, 1)
 
     _init_bias = _init_beta = _init_zero
     _init_gamma = _init_one
@@ -109,6 +110,11 @@ class Initializer:
             f"cannot tell how to initialize {name!r}: give it an initializer of its own, or a "
             f"name that ends in one of {', '.join(_METHOD_BY_SUFFIX)}"
         )
+
+
+def _fill_with(arr: NDArray, number: int) -> None:
+    """`arr[:] = number` with no operator, whose overhead would dwarf the work on a small bias."""
+    arr._write(from_numpy(np.full(arr.shape, number, arr.dtype), arr.context))
 
 
 def _on_host(value: Any) -> Any:

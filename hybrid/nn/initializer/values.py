@@ -23,7 +23,7 @@ def _require_matrix(initializer: Initializer, name: str, arr: NDArray) -> None:
 def _fill(arr: NDArray, distribution: Callable[..., NDArray], *parameters: float) -> None:
     dtype = "float64" if arr.dtype == np.float64 else "float32"
     drawn = distribution(*parameters, shape=arr.shape, dtype=dtype, ctx=arr.context)
-    arr[:] = drawn.astype(arr.dtype, copy=False)
+    arr._write(drawn.astype(arr.dtype, copy=False)._read())
 
 
 @register

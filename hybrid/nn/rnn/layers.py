@@ -115,8 +115,8 @@ class _RecurrentLayer(HybridBlock):
         shape, size = x._spec.shape, self._first_weight._size(1)
         if len(shape) != 3 or size not in (None, shape[2]):
             raise OperandError(
-                f"{type(self).__name__} takes three axes, {self._layout}, with C = {size or 'any'}, "
-                f"got the shape {shape} (at {user_line()})"
+                f"{type(self).__name__} takes three axes, {self._layout}, with "
+                f"C = {size or 'any'}, got the shape {shape} (at {user_line()})"
             )
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
