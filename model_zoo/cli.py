@@ -18,7 +18,7 @@ import hybrid as mx
 from model_zoo import demo as shapes
 from model_zoo.classify import Classifier, Guess
 from model_zoo.photos import PhotoError, read_photo
-from model_zoo.registry import get_model_list
+from model_zoo.pretrained import RELEASES
 
 app = typer.Typer(
     help="Pretrained networks and examples for hybrid.",
@@ -67,7 +67,7 @@ def classify(
         list[Path], typer.Argument(metavar="PHOTO", help="Image files.", readable=False)
     ],
     model: Annotated[
-        str, typer.Option(metavar="NAME", help=f"One of {', '.join(get_model_list())}.")
+        str, typer.Option(metavar="NAME", help=f"One of {', '.join(RELEASES)}.")
     ] = "resnet18_v1b",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, by file name.")] = False,
 ) -> None:
@@ -75,8 +75,8 @@ def classify(
 
     A photo that cannot be read is named and skipped, and the exit status is then 1.
     """
-    if model.lower() not in get_model_list():
-        raise typer.BadParameter(f"choose from {', '.join(get_model_list())}", param_hint="--model")
+    if model.lower() not in RELEASES:
+        raise typer.BadParameter(f"choose from {', '.join(RELEASES)}", param_hint="--model")
     # Made for the first readable photo, so that a mistyped name does not wait for a download.
     classifier = functools.cache(lambda: Classifier(model, _best_context()))
     console, named, results = Console(), _distinct_names(photos), {}

@@ -1,14 +1,14 @@
 """Finding a model by its name."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from hybrid.gluon import nn
-from model_zoo import resnet_v1b
+from model_zoo.classifiers import get_classifier, get_classifier_list
 
 _MODELS: dict[str, Callable[..., nn.HybridBlock]] = {
-    "resnet18_v1b": resnet_v1b.resnet18_v1b,
-    "resnet50_v1b": resnet_v1b.resnet50_v1b,
+    name: partial(get_classifier, name) for name in get_classifier_list()
 }
 
 
@@ -20,7 +20,8 @@ def get_model_list() -> list[str]:
 def get_model(name: str, **kwargs: Any) -> nn.HybridBlock:
     """A new network. With `pretrained=True` it has trained weights on `ctx`, and otherwise none.
 
-    Weights are downloaded once, into `root` or else into Hugging Face's cache.
+    Weights are downloaded once, into `root` or else into Hugging Face's cache. A model that has
+    none there loads GluonCV's file from `root`, by default `~/.mxnet/models`.
     """
     if name.lower() not in _MODELS:
         raise ValueError(f"there is no model {name!r}; there are {', '.join(_MODELS)}")

@@ -4,20 +4,15 @@ Attribute paths and prefixes are GluonCV's, so checkpoints of either naming styl
 """
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import hybrid as mx
 from hybrid.gluon import nn
 from model_zoo import imagenet
-from model_zoo.pretrained import Release, load_release
 
 Norm: TypeAlias = Callable[..., nn.HybridBlock]
 
 _STAGE_WIDTHS = (64, 128, 256, 512)
-_RESNET18 = Release("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf")
-_RESNET50 = Release("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef")
 
 
 def _conv(inputs: int, outputs: int, size: int, strides: int = 1) -> nn.Conv2D:
@@ -140,26 +135,10 @@ def _stage(
     return stage
 
 
-def _build(
-    block: Residual,
-    layers: Sequence[int],
-    release: Release,
-    pretrained: bool = False,
-    root: str | os.PathLike[str] | None = None,
-    ctx: mx.Context | Sequence[mx.Context] | None = None,
-    **kwargs: Any,
-) -> ResNetV1b:
-    if pretrained and kwargs.get("classes", imagenet.CLASS_COUNT) != imagenet.CLASS_COUNT:
-        raise ValueError(
-            f"the pretrained weights have {imagenet.CLASS_COUNT} classes, not "
-            f"{kwargs['classes']}. Load them first, then replace net.fc"
-        )
-    net = ResNetV1b(block, layers, **kwargs)
-    if pretrained:
-        load_release(net, release, ctx, root)
-        net.classes = imagenet.class_names()
-    return net
-
-
-resnet18_v1b = functools.partial(_build, BasicBlockV1b, (2, 2, 2, 2), _RESNET18)
-resnet50_v1b = functools.partial(_build, BottleneckV1b, (3, 4, 6, 3), _RESNET50)
+DEPTHS: dict[int, tuple[Residual, tuple[int, ...]]] = {
+    18: (BasicBlockV1b, (2, 2, 2, 2)),
+    34: (BasicBlockV1b, (3, 4, 6, 3)),
+    50: (BottleneckV1b, (3, 4, 6, 3)),
+    101: (BottleneckV1b, (3, 4, 23, 3)),
+    152: (BottleneckV1b, (3, 8, 36, 3)),
+}
