@@ -23,6 +23,7 @@ _PARTS = {
     "gluon.rnn": ("rnn_cell", "rnn_layer"),
     "image": ("image",),
     "io": ("io",),
+    "ndarray": ("utils",),
     "optimizer": ("contrib", "optimizer"),
 }
 

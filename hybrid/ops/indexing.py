@@ -234,10 +234,10 @@ def unravel_index(data: Value, shape: tuple[int, ...]) -> Value:
     """The coordinates, along a new first axis, of row-major positions in `shape`."""
     _check_grid(shape)
     flat, coordinates = p.reshape(p.cast(data, INT64), (1, *data.shape)), []
-    for size in reversed(shape):
-        coordinates.append(p.mod(flat, size) if size > 0 else flat)
+    for size in reversed(shape[1:]):
+        coordinates.append(p.mod(flat, size))
         flat = flat / size
-    return p.cast(p.concat(coordinates[::-1], 0), data.dtype)
+    return p.cast(p.concat([flat, *reversed(coordinates)], 0), data.dtype)
 
 
 @operator("_contrib_boolean_mask")

@@ -149,6 +149,21 @@ def test_the_dirichlet_density():
     assert_allclose(density.asnumpy(), [1.536, 1.5], 1e-5)
 
 
+def test_the_hawkes_likelihood_is_mxnets():
+    def formula(F, *parameters):
+        events = [[0.5, 0.2, 1, 9]], [[0, 0, 1, 1]], [3], [3]
+        lda = parameters[0]
+        return F.contrib.hawkesll(
+            *parameters, *(nd.array(x, lda.context, lda.dtype) for x in events)
+        )
+
+    parameters = [np.array(x, np.float64) for x in ([[1.5, 2]], [0.2, 0.3], [1, 2], [[0.5, 1]])]
+    likelihood, memory = same_everywhere(formula, *parameters)
+    assert_allclose(likelihood, [-9.84883], 1e-5)
+    assert_allclose(memory, [[0.207237, 0.0767523]], 1e-5)
+    check_gradients(lambda *arrays: formula(nd, *arrays)[0], *parameters)
+
+
 def test_gamma_has_cs_values_at_its_poles():
     x = np.array([0, -1, -0.5, 5, 200], np.float32)
     gamma, logarithm = same_everywhere(lambda F, x: [F.gamma(x.detach()), F.gammaln(x.detach())], x)

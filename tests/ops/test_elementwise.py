@@ -163,3 +163,27 @@ def test_a_vector_of_conditions_chooses_rows(rng):
 )
 def test_names_from_old_files_work(name, expected):
     assert getattr(nd._internal, name)(nd.array([6]), nd.array([2])).asscalar() == expected
+
+
+def test_amp_casts_change_floats_only():
+    arrays = [nd.ones(1, dtype=dtype) for dtype in ("float16", "float32", "int32")]
+    wide, narrow = (nd.amp_multicast(*arrays, num_outputs=3, cast_narrow=flag) for flag in (0, 1))
+    assert [x.dtype for x in wide] == [np.float32, np.float32, np.int32]
+    assert [x.dtype for x in narrow] == [np.float16, np.float16, np.int32]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "value", "slope"),
+    [
+        ("round_ste", {}, -2, 1),
+        ("sign_ste", {}, -1, 1),
+        ("gradientmultiplier", {"scalar": -3}, -1.5, -3),
+        ("quadratic", {"a": 2, "b": 1, "c": 4}, 7, -5),
+    ],
+)
+def test_values_and_slopes_of_contrib_functions(name, options, value, slope):
+    def function(x):
+        return getattr(nd.contrib, name)(x, **options)
+
+    assert function(nd.array([-1.5])).asscalar() == value
+    assert gradients(function, np.array([-1.5]))[0].tolist() == [slope]

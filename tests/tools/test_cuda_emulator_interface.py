@@ -47,7 +47,7 @@ def walk(path):
             yield from walk(f"{path}.{name}")
 
 import cupy, cupyx.scipy.special
-paths = json.load(sys.stdin) or [*walk("cupy"), *walk("cupyx.scipy.special"), "cupyx.errstate"]
+paths = json.load(sys.stdin) or [*walk("cupy"), *walk("cupyx.scipy.special")]
 found = {}
 for path in paths:
     try:
