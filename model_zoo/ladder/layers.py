@@ -1,5 +1,6 @@
 """The layers that both ladders are made of."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ def has_batch_statistics(x: Any) -> bool:
 
 
 class AnyBatchNorm(nn.BatchNorm):
-    """BatchNorm that uses its running statistics on a lone value, which it would otherwise erase."""
+    """Uses its running statistics on a lone value, which the batch's would erase."""
 
     def hybrid_forward(self, F: Any, x: Any, *arrays: Any, **named_arrays: Any) -> Any:
         with autograd.train_mode() if has_batch_statistics(x) else autograd.predict_mode():
@@ -83,4 +84,4 @@ def links(shape: Sequence[int], channels: Sequence[int], widths: Sequence[int]) 
     for count in channels:
         levels.append((count, *((side + 1) // 2 for side in levels[-1][1:])))
     levels += [(width,) for width in widths]
-    return [Link(below, above) for below, above in zip(levels, levels[1:], strict=False)]
+    return [Link(below, above) for below, above in itertools.pairwise(levels)]

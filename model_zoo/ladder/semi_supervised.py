@@ -106,8 +106,9 @@ class _Combinator(nn.HybridBlock):
 class Ladder(nn.HybridBlock):
     """`net(x)` gives the scores of the classes, before softmax.
 
-    `net(x, labels, unlabelled)` gives two losses, to be summed: the cross entropy of `x`, and the
-    denoising cost of `unlabelled` at each level from the input up, weighted by `costs`.
+    `net(x, labels, unlabelled)` gives the cross entropy of `x`, the denoising cost of `unlabelled`
+    at each level from the input up, and `unlabelled` as denoised. The costs are weighted by
+    `costs`, so the loss is the sum of the first two.
     Without `unlabelled` it gives the cross entropy alone.
 
     `channels` are those of its convolutions, and `widths` those of the hidden dense layers.
@@ -154,7 +155,7 @@ class Ladder(nn.HybridBlock):
         if unlabelled is None:
             self._encode(F, x, None)  # For the running statistics.
             return cross_entropy
-        return cross_entropy, self._denoising_costs(F, unlabelled)
+        return cross_entropy, *self._denoise(F, unlabelled)
 
     def _encode(self, F: Any, x: Any, noise: float | None) -> tuple[Any, list[Any], list[Any]]:
         """The scores, each level's `z` from the input up, and the moments of each but the input."""
@@ -166,7 +167,7 @@ class Ladder(nn.HybridBlock):
             moments.append(mean_and_variance)
         return h, levels, moments
 
-    def _denoising_costs(self, F: Any, x: Any) -> Any:
+    def _denoise(self, F: Any, x: Any) -> tuple[Any, Any]:
         _, clean, moments = self._encode(F, x, None)
         scores, noised, _ = self._encode(F, x, self.noise)
         u, costs = F.softmax(scores), []
@@ -178,7 +179,7 @@ class Ladder(nn.HybridBlock):
                 u = self.decoder[level - 1](estimate)
                 estimate = _standardize(F, estimate, *moments[level - 1])
             costs.append(self.costs[level] * F.mean(F.square(estimate - clean[level])))
-        return F.concat(*reversed(costs), dim=0)
+        return F.concat(*reversed(costs), dim=0), F.reshape_like(estimate, x)
 
 
 def ladder(

@@ -1,0 +1,246 @@
+"""Training the two ladder networks on small images."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import hybrid as mx
+from hybrid.gluon import nn
+from model_zoo.datasets import DataError
+from model_zoo.ladder import ladder, ladder_autoencoder
+from model_zoo.ladder.data import Images, ImageSource
+from model_zoo.ladder.layers import BACKBONES
+from model_zoo.ladder.pictures import side_by_side
+from model_zoo.training.recipe import Design, Lesson, Recipe
+from model_zoo.training.settings import RunError, Settings
+
+_BATCH_SIZE = 100
+_LABELS = 100
+_STEPS = 2700  # The default epochs come to about this many, within the next line's bounds.
+_FEWEST_EPOCHS, _MOST_EPOCHS = 5, 200
+_PICTURED = 36
+_MOST_VALUES = 3 * 128 * 128  # In an image. Dense layers have up to 2,000 weights for each.
+
+
+def _batches(net: nn.HybridBlock, images: Images) -> Iterator[mx.nd.NDArray]:
+    ctx = next(iter(net.collect_params().values())).list_ctx()[0]
+    for start in range(0, len(images), _BATCH_SIZE):
+        yield mx.nd.array(images.take(slice(start, start + _BATCH_SIZE)).floats(), ctx)
+
+
+def _shuffled(images: Images, batch_size: int, step: int, *key: int) -> Images:
+    """The batch for a step, from one shuffle after another. Every batch is full."""
+    size = min(batch_size, len(images))
+    epoch, index = divmod(step, len(images) // size)
+    order = np.random.default_rng([*key, epoch]).permutation(len(images))
+    return images.take(order[index * size : (index + 1) * size])
+
+
+class _Lesson:
+    """What the two have in common: data, defaults and first weights."""
+
+    net: nn.HybridBlock
+    objective: nn.HybridBlock
+
+    def __init__(self, recipe: "_Recipe", settings: Settings, design: Design | None) -> None:
+        settings.refuse("images", "pretrained")
+        if settings.backbone not in (None, *BACKBONES):
+            raise RunError(
+                f"the backbone of {settings.family} is {' or '.join(BACKBONES)}, "
+                f"got {settings.backbone!r}"
+            )
+        _check_shape((1, *(settings.size or ())))
+        form = (settings.size,) if design is None else (design["shape"][1:], design["shape"][0])
+        self.train, self.val = ImageSource(settings.data).train_and_val(*form)
+        if not len(self.val):
+            raise DataError(f"{settings.data} has too few images to hold any out for validation")
+        shape = self.train.pixels.shape[1:]
+        _check_shape(shape)
+        self._batch_size = min(settings.batch_size or _BATCH_SIZE, len(self.train))
+        self.steps_per_epoch = len(self.train) // self._batch_size
+        self.settings = settings.with_defaults(
+            backbone="dense",
+            size=shape[1:],
+            batch_size=self._batch_size,
+            epochs=min(max(math.ceil(_STEPS / self.steps_per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS),
+            lr=recipe.lr,
+        )
+        self.design = design or {
+            "backbone": self.settings.backbone,
+            "shape": list(shape),
+            "classes": list(self.train.classes),
+            "trained_on": self.train.checksum(),
+        }
+        self._recipe, self._seed = recipe, self.settings.seed or 0
+
+    def initialize(self, ctx: mx.Context) -> None:
+        self.net.initialize(mx.init.Xavier("gaussian", "in", 1), ctx)
+
+    def validate(self) -> dict[str, float]:
+        return self._recipe.score(self.net, self.design, self.val, self.settings.data)
+
+    def _shown(self) -> mx.nd.NDArray:
+        rows = np.random.default_rng(0).permutation(len(self.val))[:_PICTURED]
+        return next(_batches(self.net, self.val.take(rows)))
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > _MOST_VALUES:
+        raise RunError(
+            f"a ladder takes images of at most {_MOST_VALUES:,} values, as 128x128 in colour has, "
+            f"but these would have {math.prod(shape):,}. Give a smaller --size"
+        )
+
+
+class _Recipe(ABC):
+    metric: str
+    lr: float
+    higher_is_better = False
+    weight_decay = 0.0
+
+    @abstractmethod
+    def build(self, design: Design) -> nn.HybridBlock: ...
+
+    @abstractmethod
+    def score(
+        self, net: nn.HybridBlock, design: Design, images: Images, data: str
+    ) -> dict[str, float]:
+        """The metric on `images`. `data` is where they are from."""
+
+    def evaluate(
+        self, net: nn.HybridBlock, design: Design, data: str, split: str | None, images: str | None
+    ) -> dict[str, Any]:
+        if images is not None:
+            raise RunError("a ladder has no setting --images")
+        chosen = ImageSource(data).to_evaluate(split, design["shape"], design["trained_on"])
+        if not len(chosen):
+            raise DataError(f"{data} has too few images to hold any out for validation")
+        return self.score(net, design, chosen, data)
+
+
+class _Reconstruction(nn.HybridBlock):
+    def __init__(self, net: nn.HybridBlock) -> None:
+        super().__init__()
+        self.net = net
+
+    def hybrid_forward(self, F: Any, x: Any) -> dict[str, Any]:
+        return {"pixels": F.mean(F.square(self.net(x)[0] - x))}
+
+
+class _AutoencoderLesson(_Lesson):
+    def __init__(self, recipe: _Recipe, settings: Settings, design: Design | None) -> None:
+        settings.refuse("labels")
+        super().__init__(recipe, settings, design)
+        self.net = recipe.build(self.design)
+        self.objective = _Reconstruction(self.net)
+
+    def batch(self, step: int) -> tuple[np.ndarray, ...]:
+        return (_shuffled(self.train, self._batch_size, step, self._seed, 0).floats(),)
+
+    def picture(self) -> Image.Image:
+        x = self._shown()
+        return side_by_side(x.asnumpy(), self.net(x)[0].asnumpy())
+
+
+class AutoencoderRecipe(_Recipe):
+    """Minimizes the mean squared error of the pixels."""
+
+    metric, lr = "reconstruction", 3e-3
+
+    def prepare(self, settings: Settings, design: Design | None = None) -> Lesson:
+        return _AutoencoderLesson(self, settings, design)
+
+    def build(self, design: Design) -> nn.HybridBlock:
+        return ladder_autoencoder(design["backbone"], design["shape"])
+
+    def score(
+        self, net: nn.HybridBlock, design: Design, images: Images, data: str
+    ) -> dict[str, float]:
+        errors = (((net(x)[0] - x) ** 2).sum().asscalar() for x in _batches(net, images))
+        return {self.metric: sum(map(float, errors)) / images.pixels.size}
+
+
+class _SemiSupervised(nn.HybridBlock):
+    def __init__(self, net: nn.HybridBlock) -> None:
+        super().__init__()
+        self.net = net
+
+    def hybrid_forward(self, F: Any, x: Any, labels: Any, unlabelled: Any) -> dict[str, Any]:
+        cross_entropy, costs, _ = self.net(x, labels, unlabelled)
+        levels = {f"denoising{level}": costs[level] for level in range(costs.shape[0])}
+        return {"class": cross_entropy, **levels}
+
+
+class _LadderLesson(_Lesson):
+    def __init__(self, recipe: _Recipe, settings: Settings, design: Design | None) -> None:
+        super().__init__(recipe, settings, design)
+        classes, available = len(self.train.classes), len(self.train.labelled())
+        if classes < 2:
+            raise DataError(
+                f"ladder needs labels of two classes or more, but {settings.data} has {classes}. "
+                "Give each class a subfolder, or put MNIST's label files beside its images"
+            )
+        self.settings = self.settings.with_defaults(labels=min(max(_LABELS, classes), available))
+        if not classes <= (labels := self.settings.labels or 0) <= available:
+            raise RunError(
+                f"--labels must lie between {classes}, one for each class, and the {available} "
+                f"labelled training images of {settings.data}, got {labels}"
+            )
+        _known_labels(self.val, self.design, settings.data)  # Fails now, not after an epoch.
+        self._labelled = self.train.balanced(labels, self._seed)
+        self.net = recipe.build(self.design)
+        self.objective = _SemiSupervised(self.net)
+
+    def batch(self, step: int) -> tuple[np.ndarray, ...]:
+        unlabelled = _shuffled(self.train, self._batch_size, step, self._seed, 0)
+        labelled = _shuffled(self._labelled, self._batch_size, step, self._seed, 1)
+        return labelled.floats(), labelled.labels.astype(np.float32), unlabelled.floats()
+
+    def picture(self) -> Image.Image:
+        x = self._shown()
+        denoised = self.net(x, mx.nd.zeros(len(x), x.context), x)[
+            2
+        ]  # The labels do not reach the decoder.
+        return side_by_side(x.asnumpy(), denoised.asnumpy())
+
+
+def _known_labels(images: Images, design: Design, data: str) -> np.ndarray:
+    """The network's class for each labelled image, matched by name."""
+    if not len(images.labelled()):
+        raise DataError(f"{data} has no labelled images to measure the error on")
+    index = {name.casefold(): i for i, name in enumerate(design["classes"])}
+    index |= {name: i for i, name in enumerate(design["classes"])}
+    known = [index.get(name, index.get(name.casefold())) for name in images.classes]
+    if None in known:
+        raise DataError(
+            f"{data} has the class {images.classes[known.index(None)]!r}, but the network's are "
+            f"{', '.join(design['classes'])}"
+        )
+    labels: np.ndarray = np.array(known)[images.labelled().labels]
+    return labels
+
+
+class LadderRecipe(_Recipe):
+    """Each step takes a batch of the images that keep their labels, and a batch of all of them."""
+
+    metric, lr = "error", 4e-3
+
+    def prepare(self, settings: Settings, design: Design | None = None) -> Lesson:
+        return _LadderLesson(self, settings, design)
+
+    def build(self, design: Design) -> nn.HybridBlock:
+        return ladder(design["backbone"], design["shape"], len(design["classes"]))
+
+    def score(
+        self, net: nn.HybridBlock, design: Design, images: Images, data: str
+    ) -> dict[str, float]:
+        labels = _known_labels(images, design, data)
+        scores = [net(x).asnumpy() for x in _batches(net, images.labelled())]
+        return {self.metric: float(np.mean(np.concatenate(scores).argmax(axis=1) != labels))}
+
+
+RECIPES: dict[str, Recipe] = {"ladder": LadderRecipe(), "ladder_autoencoder": AutoencoderRecipe()}
