@@ -73,7 +73,10 @@ def _corners(item: dict[str, Any]) -> tuple[float, float, float, float]:
 
 
 def _stated_size(image: dict[str, Any]) -> tuple[float, float] | None:
-    width, height = float(image.get("width") or 0), float(image.get("height") or 0)
+    try:
+        width, height = float(image["width"]), float(image["height"])
+    except (KeyError, TypeError, ValueError):
+        return None
     return (width, height) if min(width, height) > 0 and math.isfinite(width + height) else None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from model_zoo.datasets.errors import DataError
-from model_zoo.datasets.splits import folder_split
+from model_zoo.datasets.splits import folder_split, standard_name
 from model_zoo.datasets.stored import StoredPhoto
 
 PHOTO_SUFFIXES = frozenset(
@@ -131,6 +131,19 @@ class Tree:
         """The photos with this name in any folder, whatever their case and suffix."""
         return self._photos_by_stem.get((name.stem if is_photo(name) else name.name).casefold(), [])
 
+    @functools.cached_property
+    def _folder_splits(self) -> dict[Path, str | None]:
+        top = self.images or self.top
+        folders = {path.parent for path in self.photos}
+        return {f: folder_split(f.relative_to(top).parts, standard=True) for f in folders}
+
+    def _in_split(self, photos: list[Path], name: PurePosixPath, split: str | None) -> list[Path]:
+        """Splits often reuse names, so `val/1.jpg` must not stand in for a lost `train/1.jpg`."""
+        own = folder_split(name.parts[:-1], standard=True) or standard_name(split or "")
+        if own is None or own not in self._folder_splits.values():
+            return photos
+        return [path for path in photos if self._folder_splits[path.parent] in (own, None)]
+
     def find_photo(
         self, names: Sequence[str], label_file: Path, split: str | None = None
     ) -> StoredPhoto:
@@ -139,7 +152,7 @@ class Tree:
             beside = (self.images or label_file.parent) / name
             if is_photo(name) and os.path.isfile(beside):
                 return StoredPhoto(os.path.normpath(beside))
-            if candidates := self.photos_called(name):
+            if candidates := self._in_split(self.photos_called(name), name, split):
                 return StoredPhoto(str(_likeliest(candidates, name, label_file, split)))
         advice = (
             "" if self.images else ". If the photos lie elsewhere, give their folder (--images)"
@@ -162,7 +175,7 @@ def _likeliest(
         return (
             path.parts[-len(name.parts) :] == name.parts and len(name.parts) > 1,
             len(set(folders) & {*label_file.parts[:-1], *name.parts[:-1], split}),
-            split is not None and folder_split(folders, True) == folder_split([split], True),
+            split is not None and folder_split(folders, standard=True) == standard_name(split),
             any(folder.lower() in ("images", "jpegimages") for folder in folders[-2:]),
             path.name == name.name,
             name.name in (path.stem, path.stem + name.suffix),

@@ -73,6 +73,10 @@ def open_detection(
             f"for ({abridged(wanted)})"
         )
     samples = cleaner.samples(entries)
-    if report := cleaner.report():
+    notes = [cleaner.report()]
+    if source.numbered and wanted != tuple(map(str, range(len(wanted)))):
+        order = abridged([f"{index} as {name}" for index, name in enumerate(wanted)])
+        notes.append(f"{os.fspath(path)} has no classes.txt, so took class {order}")
+    if report := "; ".join(filter(None, notes)):
         warnings.warn(f"{name} split: {report}", DataWarning, stacklevel=2)
     return DetectionData(wanted, samples, name)

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from model_zoo.datasets.errors import DataError
 from model_zoo.datasets.source import Entry, Part, Source
+from model_zoo.datasets.stored import StoredPhoto
 
 _SPELLINGS = {
     "train": ("train", "training"),
@@ -24,7 +25,7 @@ def _words(name: str) -> list[str]:
 
 
 def standard_name(name: str) -> str | None:
-    """ "val" for "valid", "val2017" or "instances_val2017"; None if no word names a split."""
+    """The split that a word of the name stands for: "val" for "valid" or "instances_val2017"."""
     found = [_STANDARD[word] for word in _words(name) if word in _STANDARD]
     if found == ["train", "val"]:
         return "trainval"
@@ -40,14 +41,23 @@ def folder_split(folders: Sequence[str], standard: bool = False) -> str | None:
     return None
 
 
+def _by_photo(entries: list[Entry]) -> dict[StoredPhoto, Entry]:
+    found: dict[StoredPhoto, Entry] = {}
+    for entry in entries:
+        if (first := found.setdefault(entry.photo, entry)).marks != entry.marks:
+            files = " and ".join(dict.fromkeys(map(str, (first.label_file, entry.label_file))))
+            raise DataError(f"{entry.photo.where} has two different sets of labels, in {files}")
+    return found
+
+
 def joined(parts: Iterable[Part]) -> Part:
     """The entries of several parts, with each photo once."""
     parts = list(parts)
 
     def read() -> list[Entry]:
-        entries: dict[str, Entry] = {}
+        entries: dict[StoredPhoto, Entry] = {}
         for part in parts:
-            entries |= {e.photo.where: e for e in part() if e.photo.where not in entries}
+            entries |= {p: entry for p, entry in _by_photo(part()).items() if p not in entries}
         return list(entries.values())
 
     return read

@@ -60,5 +60,5 @@ class StoredPhoto:
                 size = turned(size, orientation)
                 draft = stored.draft(None, size)  # A JPEG decodes faster at 1/2, 1/4 or 1/8.
                 box = draft[1] if draft else None
-                photo = as_rgb(stored).resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3)
+                photo = as_rgb(stored).resize(size, Image.Resampling.HAMMING, box, reducing_gap=3)
         return photo.transpose(_TURNS[orientation]) if orientation in _TURNS else photo

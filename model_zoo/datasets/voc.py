@@ -168,5 +168,5 @@ def read(tree: Tree) -> Source | None:
         for path in labels.files:
             folders[tree.split_of(path)].append(path)
         parts = {n: [functools.partial(labels.entries, p)] for n, p in folders.items() if n}
-    everything = functools.partial(labels.entries, list(labels.files))
+    everything = joined([functools.partial(labels.entries, list(labels.files))])
     return Source(classes, {name: joined(group) for name, group in parts.items()}, everything)

@@ -1,5 +1,6 @@
 """YOLO text: a file per photo, with `class x y width height` in fractions of the photo."""
 
+import functools
 import math
 import os
 from collections import defaultdict
@@ -93,7 +94,21 @@ class _Labels:
 
 
 def _paired(photos: list[Path]) -> list[_Pair]:
-    return [(photo, next(filter(os.path.isfile, _label_paths(photo)), None)) for photo in photos]
+    """Each photo with its label file, whose name may be in another case."""
+
+    @functools.cache
+    def files_in(folder: Path) -> dict[str, Path]:
+        return {path.name.casefold(): path for path in folder.glob("*")}
+
+    def label_of(photo: Path) -> Path | None:
+        for path in _label_paths(photo):
+            if os.path.isfile(path):
+                return path
+            if found := files_in(path.parent).get(path.name.casefold()):
+                return found
+        return None
+
+    return [(photo, label_of(photo)) for photo in photos]
 
 
 def _locate(name: str, bases: list[Path]) -> Path | None:
@@ -194,35 +209,31 @@ def _described_pairs(description: dict[str, Any], split: str, path: Path) -> lis
     photos: list[Path] = []
     for place in dict.fromkeys(places):
         # Roboflow writes `../train/images` for a folder that lies beside the file.
-        found = _locate(place.removeprefix("../"), bases) if place.startswith("../") else None
-        if (
-            found is None
-            or found.parts[-len(portable(place).parts) + 1 :] != portable(place).parts[1:]
-        ):
-            found = _locate(place, bases)
-        if found is None and split == "train":
-            raise DataError(f"{path}: the train split is in {place[:200]!r}, which does not exist")
-        if found is not None:
-            photos += (
-                filter(is_photo, walk(found)) if found.is_dir() else _listed_photos(found, bases)
-            )
+        beside = path.parent / place.removeprefix("../")
+        is_beside = place.startswith("../") and os.path.exists(beside)
+        if found := Path(os.path.normpath(beside)) if is_beside else _locate(place, bases):
+            is_list = not found.is_dir()
+            photos += _listed_photos(found, bases) if is_list else filter(is_photo, walk(found))
     return _paired(photos)
 
 
 def read_described(tree: Tree) -> Source | None:
     """A data set with a `data.yaml`, which names the classes and may say where the splits are."""
-    paths = [path for path in tree.with_suffix(".yaml", ".yml") if path.parent == tree.root]
+    paths = [tree.path] if tree.is_file else sorted(tree.top.iterdir())
+    paths = [path for path in paths if path.suffix.lower() in (".yaml", ".yml")]
     for path in sorted(paths, key=lambda path: path.stem.lower() not in ("data", "dataset")):
         description = _load_yaml(path)
         if isinstance(description, dict) and "names" in description:
             break
+        if path.stem.lower() == "data" and not isinstance(description, dict):
+            raise DataError(f"{path} should have the class names, as in `names: [cat, dog]`")
     else:
         return None
     names, keypoints = _class_names(description["names"], path), "kpt_shape" in description
     stated = [s for s in _SPLITS if description.get(s, "") not in ("", "null", "~", [])]
     splits = {} if tree.images else {s: _described_pairs(description, s, path) for s in stated}
     splits = {name: pairs for name, pairs in splits.items() if any(label for _, label in pairs)}
-    if not splits:
+    if not splits or ("train" in stated and "train" not in splits):  # Its paths are out of date.
         return _by_layout(Tree(tree.root, tree.images), names, keypoints)
     # The format demands a `val`, so people who have none repeat `train` there.
     splits = {
