@@ -12,7 +12,10 @@ from hybrid.gluon import nn
 from model_zoo.ladder.layers import AnyBatchNorm, add_noise, check_request, links
 
 # Of convolutions, and of the dense layers between them and the code.
-_SIZES = {"dense": ((), (512, 256)), "conv": ((16, 32), ())}
+_SIZES = {"dense": ((), (256,)), "conv": ((16, 32), ())}
+# S divides by products of samples. Around zero some of those all but vanish, and their gradients
+# wreck the weights. So each BatchNorm starts by adding this, and the next layer takes it away.
+_OFFSET = 4.0
 
 
 class Rung(nn.HybridSequential):
@@ -96,6 +99,15 @@ def _similarity(F: Any, x: Any) -> Any:
     return mean.reshape((-1,) + (1,) * (len(x.shape) - 1))
 
 
+class _Centred(nn.HybridBlock):
+    def __init__(self, layer: nn.HybridBlock) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return self.layer(x - _OFFSET)
+
+
 def ladder_autoencoder(
     backbone: str = "dense",
     shape: Sequence[int] = (1, 28, 28),
@@ -110,12 +122,20 @@ def ladder_autoencoder(
     levels = links(shape, channels, (*widths, code_size))
 
     def rung(layer: nn.HybridBlock, outputs: int, activation: str | None, rate: float) -> Rung:
-        # S divides by products of samples. Centred on zero, some of those would all but vanish.
-        norm = AnyBatchNorm(in_channels=outputs, beta_initializer=mx.init.Constant(2.0))
+        norm = AnyBatchNorm(in_channels=outputs, beta_initializer=mx.init.Constant(_OFFSET))
         return Rung(layer, activation, rate, norm)
 
-    encoder = [rung(link.up(True), link.above[0], "relu", dropout) for link in levels[:-1]]
-    encoder.append(rung(levels[-1].up(False), code_size, None, 0.0))
-    decoder = [rung(link.down(True), link.below[0], "relu", dropout) for link in levels[:0:-1]]
-    decoder.append(Rung(levels[0].down(True), "sigmoid"))
+    first, *hidden, last = levels
+    encoder = [
+        rung(first.up(True), first.above[0], "relu", dropout),
+        *(rung(_Centred(link.up(True)), link.above[0], "relu", dropout) for link in hidden),
+        rung(_Centred(last.up(False)), code_size, None, 0.0),
+    ]
+    decoder = [
+        *(
+            rung(_Centred(link.down(True)), link.below[0], "relu", dropout)
+            for link in levels[:0:-1]
+        ),
+        Rung(_Centred(first.down(True)), "sigmoid"),
+    ]
     return LadderAutoencoder(encoder, decoder, **kwargs)

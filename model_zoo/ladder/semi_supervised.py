@@ -21,7 +21,7 @@ from model_zoo.ladder.layers import (
 )
 
 # Of convolutions, and of the dense layers between them and the classes.
-_SIZES = {"dense": ((), (1000, 500, 250, 250, 250)), "conv": ((16, 32), (250, 250))}
+_SIZES = {"dense": ((), (500, 250, 125)), "conv": ((16, 32), (125,))}
 _MOMENTUM = 0.9
 _EPSILON = 1e-5
 

@@ -20,10 +20,11 @@ from model_zoo.training.settings import RunError, Settings
 
 _BATCH_SIZE = 100
 _LABELS = 100
-_STEPS = 2700  # The default epochs come to about this many, within the next line's bounds.
+# The default epochs come to about this many steps, within the bounds below.
+_STEPS = {"dense": 2700, "conv": 1350}
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 200
 _PICTURED = 36
-_MOST_VALUES = 3 * 128 * 128  # In an image. Dense layers have up to 2,000 weights for each.
+_MOST_VALUES = 3 * 128 * 128  # In an image. Dense layers have up to 1,000 weights for each.
 
 
 def _batches(net: nn.HybridBlock, images: Images) -> Iterator[mx.nd.NDArray]:
@@ -62,15 +63,17 @@ class _Lesson:
         _check_shape(shape)
         self._batch_size = min(settings.batch_size or _BATCH_SIZE, len(self.train))
         self.steps_per_epoch = len(self.train) // self._batch_size
+        backbone = settings.backbone or "dense"
+        epochs = math.ceil(_STEPS[backbone] / self.steps_per_epoch)
         self.settings = settings.with_defaults(
-            backbone="dense",
+            backbone=backbone,
             size=shape[1:],
             batch_size=self._batch_size,
-            epochs=min(max(math.ceil(_STEPS / self.steps_per_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS),
+            epochs=min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
             lr=recipe.lr,
         )
         self.design = design or {
-            "backbone": self.settings.backbone,
+            "backbone": backbone,
             "shape": list(shape),
             "classes": list(self.train.classes),
             "trained_on": self.train.checksum(),
@@ -227,7 +230,7 @@ def _known_labels(images: Images, design: Design, data: str) -> np.ndarray:
 class LadderRecipe(_Recipe):
     """Each step takes a batch of the images that keep their labels, and a batch of all of them."""
 
-    metric, lr = "error", 4e-3
+    metric, lr = "error", 1e-2
 
     def prepare(self, settings: Settings, design: Design | None = None) -> Lesson:
         return _LadderLesson(self, settings, design)
