@@ -39,6 +39,7 @@ from hybrid.compat import paths as _paths
 from hybrid.compat import random as rnd
 from hybrid.compat import visualization as viz
 from hybrid.compat.attribute import AttrScope
+from hybrid.compat.context import cpu_pinned
 from hybrid.compat.left_out import NotSupportedError
 from hybrid.compat.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape
 from hybrid.core.context import Context, cpu, current_context, gpu, num_gpus
@@ -47,8 +48,6 @@ from hybrid.ndarray import autograd
 from hybrid.nn import initializer
 from hybrid.nn import initializer as init
 from hybrid.train import lr_scheduler
-
-cpu_pinned = cpu  # All host memory is of one kind.
 
 __all__ = [
     "AttrScope",

@@ -39,7 +39,7 @@ class _Graph(HybridBlock):
         outputs: list[NDArray] = self(*[self._arrays[name] for name in self._inputs])
         return outputs
 
-    def hybrid_forward(self, F: Any, *inputs: NDArray) -> list[NDArray]:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, *inputs: NDArray) -> list[NDArray]:
         return replay(self._symbol, self._arrays | dict(zip(self._inputs, inputs, strict=True)))
 
 

@@ -34,6 +34,10 @@ class Feature:
         raise NotSupportedError(f"{what}: {self} (at {user_line()})")
 
 
+def _in_contrib(names: str) -> str:
+    return " ".join(f"{F}.contrib.{name}" for name in names.split() for F in ("nd", "sym"))
+
+
 SPARSE = Feature(
     "sparse storage",
     "Use dense arrays; convert saved ones in MXNet with tostype('default')",
@@ -41,7 +45,7 @@ SPARSE = Feature(
     "gluon.Parameter.row_sparse_data gluon.Parameter.list_row_sparse_data "
     "test_utils.rand_sparse_ndarray test_utils.create_sparse_array "
     "test_utils.create_sparse_array_zd test_utils.shuffle_csr_column_indices "
-    "io.LibSVMIter gluon.contrib.nn.SparseEmbedding",
+    "io.LibSVMIter gluon.contrib.nn.SparseEmbedding " + _in_contrib("SparseEmbedding getnnz"),
 )
 NUMPY = Feature(
     "the NumPy interface (mx.np, mx.npx)",
@@ -116,6 +120,26 @@ FEATURES = (
         "int8 quantization",
         "Run the float model, hybridized",
         "contrib.quantization contrib.quant",
+        _in_contrib(
+            "calibrate_entropy dequantize quantize quantize_asym quantize_v2 quantized_act "
+            "quantized_batch_norm quantized_concat quantized_conv quantized_elemwise_add "
+            "quantized_elemwise_mul quantized_embedding quantized_flatten "
+            "quantized_fully_connected quantized_pooling quantized_rnn requantize"
+        ),
+    ),
+    Feature(
+        "sampling sparse graphs for DGL",
+        "Sample with scipy.sparse or networkx, and pass dense arrays of indices",
+        callables=_in_contrib(
+            "dgl_adjacency dgl_csr_neighbor_non_uniform_sample dgl_csr_neighbor_uniform_sample "
+            "dgl_graph_compact dgl_subgraph edge_id"
+        ),
+    ),
+    Feature("the early image decoder", "Use image.imdecode", callables="nd.imdecode"),
+    Feature(
+        "turning the tape into a symbol",
+        "Call the block on sym.var('data'), or export() it",
+        callables="autograd.get_symbol",
     ),
     Feature(
         "ONNX conversion",

@@ -227,7 +227,9 @@ def _read_node(record: Any, nodes: list[OpNode], version: int, depth: int = 0) -
             raise FormatError("a variable cannot have inputs")
         return OpNode(None, name, {}, [], texts)
     if kind not in OPERATORS:
-        raise FormatError(f"the operator {kind!r:.200} is not supported")
+        is_int8 = "quantize" in kind or "quantized" in texts
+        way_round = ". This is an int8 graph: load the float model instead" if is_int8 else ""
+        raise FormatError(f"the operator {kind!r:.200} is not supported{way_round}")
     # Files that keep the operator's attributes under "param" have only notes under "attr".
     remarks = _read_texts(record, "attr") if "param" in record else {}
     notes = {
@@ -259,6 +261,8 @@ def _read_attributes(
             raise FormatError(f"it has {inputs} inputs, but {_INPUT_COUNT} says otherwise")
         if _INPUT_COUNT not in signature.readers:
             texts.pop(_INPUT_COUNT, None)
+    if not signature.readers:
+        texts.clear()  # MXNet saves the stray keywords of such a call, and never reads them.
     for name in [name for name, text in texts.items() if text == "None"]:
         if name in signature.defaults and not _takes_none(operator, name):
             del texts[name]

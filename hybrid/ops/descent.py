@@ -110,8 +110,8 @@ def lars(
     eta: Number,
     epsilon: Number,
 ) -> Results:
-    norms = (p.sqrt(sum_of_squares(x)) for x in (weight, grad * rescale))
-    lr = lr * lars_ratio(*norms, wd=wd, eta=eta, epsilon=epsilon)
+    weight_norm, grad_norm = (p.sqrt(sum_of_squares(x)) for x in (weight, grad * rescale))
+    lr = lr * lars_ratio(weight_norm, grad_norm, wd, eta, epsilon)
     return sgd(grad, weight, velocity, lr=lr, wd=wd, rescale=rescale, clip=clip, momentum=momentum)
 
 

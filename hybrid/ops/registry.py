@@ -1,6 +1,7 @@
 """The table of operators. One registration gives `nd.X`, `sym.X`, methods and a name in JSON."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -111,6 +112,9 @@ class Operator:
         signature, attributes = self.signature, {}
         for name, value in given.items():
             if name in self.hints or (value is None and name in signature.none_means_default):
+                continue
+            if not signature.readers:  # MXNet lets these take any keyword, and code gives some.
+                warnings.warn(f"{self.name} ignores {name!r} (at {user_line()})", stacklevel=1)
                 continue
             if name not in signature.readers:
                 known = ", ".join((*signature.inputs, *signature.readers))

@@ -5,6 +5,10 @@ from typer.testing import CliRunner
 
 from hybrid.cli import app
 
+EITHER = (
+    "try:\n from mxnet.{} import Loss\nexcept ImportError:\n from mxnet.{} import Loss\nLoss.no"
+)
+
 
 def check(path):
     result = CliRunner().invoke(app, ["check", str(path)])
@@ -24,6 +28,9 @@ def check(path):
         ("from mxnet import nd\nnd.ones(1).tostype('csr')", ["2: stype='csr'"]),
         ("import mxnet\nnet.optimize_for(x)", ["2: .optimize_for"]),
         ("try:\n import mxnet as mx\nexcept ImportError:\n mx = None\nmx.no", ["5: mxnet.no"]),
+        (EITHER.format("metric", "gluon.metric"), ["5: mxnet.metric.Loss.no"]),
+        (EITHER.format("gluon.metric", "metric"), ["5: mxnet.metric.Loss.no"]),
+        (EITHER.format("a", "b"), ["2: mxnet.a.Loss", "4: mxnet.b.Loss", "5: mxnet.b.Loss.no"]),
         ("from mxnet import image\ndef f(image):\n image.width", []),
         ("from mxnet import image\nfor image in photos:\n image.width", []),
         ("import torch.nn.functional as F\nF.interpolate(x)", []),

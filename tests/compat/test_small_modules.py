@@ -38,3 +38,8 @@ def test_a_logger_writes_each_message_once(tmp_path):
     logger.warning("hello")
     logger.handlers[0].close()
     assert (tmp_path / "log").read_text().count("hello") == 1
+
+
+def test_the_memory_of_an_absent_gpu_is_refused_by_name():
+    with pytest.raises(mx.MXNetError, match=r"gpu\(99\)"):
+        mx.context.gpu_memory_info(99)

@@ -112,7 +112,7 @@ def test_deep_graph_needs_no_recursion():
         (graph(X, node("relu", "y", -1)), "earlier nodes"),
         (graph(X, node("relu", "y", 0, 0)), "2 inputs"),
         (graph(X, node("Teleport", "y", 0)), "'Teleport' is not supported"),
-        (graph(X, node("relu", "y", 0, attrs={"colour": "red"})), "colour"),
+        (graph(X, node("sum", "y", 0, attrs={"colour": "red"})), "colour"),
         (graph(X, node("sum", "y", 0, attrs={"axis": 1})), "must be a string"),
         (graph(X, node("sum", "y", 0, attrs={"axis": "print(1)"})), "axis must be"),
         (graph(X, node("Concat", "y", 0, attrs={"num_args": "2"})), "num_args"),
@@ -140,3 +140,16 @@ def test_automatic_casts_are_left_out_unless_asked_for():
     symbol = mx.sym.relu(mx.sym.amp_cast(mx.sym.var("x"), dtype="float16"))
     assert [entry["op"] for entry in written(symbol)["nodes"]] == ["null", "relu"]
     assert "amp_cast" in symbol.tojson(remove_amp_cast=False)
+
+
+def test_stray_attributes_of_an_operator_that_has_none_are_dropped():
+    text = graph(X, node("null", "y"), node("broadcast_maximum", "m", 0, 1, attrs={"axis": "1"}))
+    assert_allclose(run(mx.sym.load_json(text), x=[1, 5], y=[3]), [3, 5])
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs"), [("_contrib_quantize_v2", {}), ("_sg_mkldnn_conv", {"quantized": "true"})]
+)
+def test_an_int8_graph_is_refused_with_the_way_round(op, attrs):
+    with pytest.raises(mx.MXNetError, match="load the float model"):
+        mx.sym.load_json(graph(X, node(op, "q", 0, attrs=attrs)))

@@ -187,3 +187,23 @@ def test_values_and_slopes_of_contrib_functions(name, options, value, slope):
 
     assert function(nd.array([-1.5])).asscalar() == value
     assert gradients(function, np.array([-1.5]))[0].tolist() == [slope]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_erf_is_right_to_the_last_digits(dtype):
+    ends = [np.nan, np.inf, -np.inf]
+    x = np.r_[np.linspace(-7, 7, 9973), np.geomspace(1e-30, 1, 500), ends].astype(dtype)
+    expected = np.array([math.erf(value) for value in x.tolist()], dtype)
+    np.testing.assert_array_max_ulp(nd.erf(nd.array(x, dtype=dtype)).asnumpy(), expected, 3)
+
+
+def test_erfinv_undoes_erf_far_into_the_tail():
+    y = 1 - np.geomspace(1e-15, 0.5, 200)
+    x = nd.erfinv(nd.array(y, dtype="float64")).asnumpy()
+    np.testing.assert_allclose([math.erfc(value) for value in x], 1 - y, rtol=1e-13)
+
+
+def test_a_stray_keyword_of_an_operator_without_attributes_only_warns():
+    with pytest.warns(UserWarning, match="broadcast_maximum ignores 'axis'"):
+        greater = nd.broadcast_maximum(nd.array([1, 5]), nd.array([3]), axis=1)
+    assert greater.asnumpy().tolist() == [3, 5]

@@ -60,11 +60,27 @@ def _parts(node: ast.AST, names: Scope) -> list[ast.AST]:
         if isinstance(node.value, ast.Constant) and node.value.value is None:
             return []  # As in `except ImportError: mx = None`.
         return [node.value, *node.targets]
+    if isinstance(node, ast.Try) and (imports := _chosen_imports(node)):
+        return [*imports, *(node.orelse if imports is node.body else ()), *node.finalbody]
     if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
         return sorted(
             ast.iter_child_nodes(node), key=lambda x: not isinstance(x, ast.comprehension)
         )
     return list(ast.iter_child_nodes(node))
+
+
+def _chosen_imports(node: ast.Try) -> list[ast.stmt] | None:
+    """The side that runs, where a `try` chooses between the names of two versions of MXNet."""
+    sides = [node.body, *(handler.body for handler in node.handlers)]
+    if not all(_imported([statement]) for side in sides for statement in side):
+        return None
+    working = (side for side in sides if _ABSENT not in map(_follow, _imported(side)))
+    return next(working, None)
+
+
+def _imported(statements: Sequence[ast.stmt]) -> list[Dotted]:
+    imports = (x for x in statements if isinstance(x, ast.Import | ast.ImportFrom))
+    return [path for statement in imports for _, path in _imports(statement, Scope())]
 
 
 def _parameters(function: _Function) -> dict[str, Dotted | None]:

@@ -4,7 +4,6 @@ Operands broadcast as in NumPy and must agree in dtype. In the C form `{0}` is t
 `{f}` the suffix of the math functions, and other names come from the compiler's `scalar.h`.
 """
 
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.dtypes import BOOL, INT64, TRAITS, DType, is_float
 from hybrid.core.errors import OperandError
+from hybrid.core.primitives.error_function import compute_erf
 from hybrid.core.primitives.generated import constant
 from hybrid.core.value import ARITHMETIC, Shape, Shaped, Spec, Value
 
@@ -139,12 +139,6 @@ def _divide(xp: Any, a: Array, b: Array) -> Array:
         return a / b
     safe = xp.where(b == 0, xp.ones((), b.dtype), b)
     return xp.where(b == 0, b, (a - xp.fmod(a, safe)) // safe)
-
-
-def _erf(xp: Any, x: Array) -> Array:
-    if xp is np:
-        return np.vectorize(math.erf, otypes=[x.dtype])(x)
-    return importlib.import_module("cupyx.scipy.special").erf(x).astype(x.dtype)
 
 
 def mix_bits(xp: Any, key: Array, counter: Array) -> Array:
@@ -282,7 +276,7 @@ atan = _library("atan", lambda g, out, x: g / (1 + x * x), "arctan")
 asinh = _library("asinh", lambda g, out, x: g / sqrt(x * x + 1), "arcsinh")
 acosh = _library("acosh", lambda g, out, x: g / sqrt(x * x - 1), "arccosh")
 atanh = _library("atanh", lambda g, out, x: g / (1 - x * x), "arctanh")
-erf = _library("erf", lambda g, out, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), _erf)
+erf = _library("erf", lambda g, out, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), compute_erf)
 
 random_bits = Formula("random_bits", "mix_bits({0}, {1})", mix_bits)
 top_bits = Formula("top_bits", "(unsigned long long){0} >> (64 - {1})", _top_bits)

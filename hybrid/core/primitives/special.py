@@ -10,6 +10,7 @@ import numpy as np
 from hybrid.core.context import Array
 from hybrid.core.dtypes import FLOAT64
 from hybrid.core.primitives import elementwise as e
+from hybrid.core.primitives.error_function import compute_erfc
 from hybrid.core.primitives.gradient import custom_gradient
 from hybrid.core.value import Value
 
@@ -59,7 +60,7 @@ tgamma = e.Formula(
 erfc = e.Formula(
     "erfc",
     "erfc{f}({0})",
-    _on_arrays(math.erfc, "erfc"),
+    compute_erfc,
     [lambda g, out, x: g * -_ERF_SLOPE * e.exp(-x * x)],
     cheap=False,
 )
