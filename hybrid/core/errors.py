@@ -23,6 +23,10 @@ class FormatError(MXNetError, ValueError):
     """A file is damaged or is not what it was taken for."""
 
 
+class MissingFileError(MXNetError, FileNotFoundError):
+    """A file is not there. Code written for MXNet catches MXNetError for this."""
+
+
 class DeferredInitializationError(MXNetError):
     """A parameter was needed before its shape was known."""
 

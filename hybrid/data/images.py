@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid.core.errors import MXNetError, OperandError
+from hybrid.core.errors import MissingFileError, OperandError
 from hybrid.data import codec
 from hybrid.data.host import adopt
 from hybrid.formats.atomic import FileName
@@ -35,10 +35,6 @@ Size: TypeAlias = Sequence[int]
 Crop: TypeAlias = tuple[NDArray, tuple[int, int, int, int]]  # The image, and (x, y, width, height).
 
 _BORDERS = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}
-
-
-class MissingFileError(MXNetError, FileNotFoundError):
-    """A data file is not there. Code written for MXNet catches MXNetError for this."""
 
 
 def _delivered(result: NDArray, out: NDArray | None) -> NDArray:

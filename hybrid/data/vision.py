@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hybrid.core.errors import FormatError
+from hybrid.core.errors import FormatError, MissingFileError
 from hybrid.data import images
 from hybrid.data.dataset import Dataset, RecordFileDataset
 from hybrid.data.host import adopt
@@ -60,7 +60,7 @@ class _LoadedDataset(Dataset):
         for name in names:
             if os.path.isfile(path := os.path.join(self._root, name)):
                 return path
-        raise images.MissingFileError(
+        raise MissingFileError(
             f"{self._root} has no {' or '.join(names)}. {type(self).__name__} downloads nothing: "
             f"get its files from {self._source}, and put them there or give their folder as root"
         )

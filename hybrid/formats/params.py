@@ -21,6 +21,7 @@ from hybrid.core.dtypes import BOOL, BY_FLAG, TRAITS, DType
 from hybrid.core.errors import FormatError
 from hybrid.core.value import Shape, from_numpy
 from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.formats.reading import open_to_read
 from hybrid.ndarray import NDArray
 
 _FILE_MAGIC = 0x112
@@ -70,7 +71,7 @@ def load(fname: FileName) -> Any:
 
     An array saved from a GPU goes back to it if this machine has it, and otherwise to `cpu(0)`.
     """
-    with open(fname, "rb") as file:
+    with open_to_read(fname) as file:
         return _load(file if file.seekable() else io.BytesIO(file.read()), os.fspath(fname))
 
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from hybrid.core.errors import FormatError, MXNetError
 from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.formats.reading import open_to_read
 
 _MARKER = struct.pack("<I", 0xCED7230A)
 _PART = struct.Struct("<4sI")
@@ -49,7 +50,7 @@ class RecordReader:
 
     def __init__(self, path: FileName) -> None:
         self.path = os.fspath(path)
-        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._file = open_to_read(path, buffering=0)
         self.close = weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         self.size = os.fstat(self._file.fileno()).st_size
@@ -105,7 +106,7 @@ def read_index(
 ) -> list[tuple[Any, int]]:
     """The keys and offsets in an `.idx` file."""
     entries = []
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_INDEX_LINE), b""), 1):
             if not line.strip():
                 continue

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from hybrid.core.errors import FormatError, MXNetError, OperandError
 from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.formats.reading import open_to_read
 from hybrid.ops.attributes import Subgraphs
 from hybrid.ops.registry import OPERATORS, Attributes, Operator, find_operator
 from hybrid.symbol import Symbol
@@ -32,7 +33,7 @@ _AMP_CASTS = ("amp_cast", "amp_multicast")
 
 def load(fname: FileName) -> Symbol:
     """The symbol in a JSON file written here or by MXNet."""
-    with open(fname, "rb") as file:
+    with open_to_read(fname) as file:
         return _parse(file.read(MOST_BYTES + 1), os.fspath(fname))
 
 

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from hybrid.nn.block import Block
 
 
+class CheckpointMismatchError(FormatError, AssertionError):
+    """A file's parameters are not a block's. MXNet raises AssertionError for this."""
+
+
 def save_parameters(
     self: Block, filename: str | os.PathLike[str], deduplicate: bool = False
 ) -> None:
@@ -84,12 +88,12 @@ def _load(
         named[name]: (name, array) for name, array in stored.items() if name in named
     }
     if not allow_missing and (missing := [n for n, p in named.items() if p not in found]):
-        raise FormatError(
+        raise CheckpointMismatchError(
             f"{filename} lacks {_brief(missing)}; it holds {_brief(stored)}. "
             "Pass allow_missing=True to load the rest"
         )
     if not ignore_extra and (extra := [name for name in stored if name not in named]):
-        raise FormatError(
+        raise CheckpointMismatchError(
             f"{filename} holds {_brief(extra)}, which this block lacks. "
             "Pass ignore_extra=True to load the rest"
         )
@@ -97,7 +101,9 @@ def _load(
         try:
             parameter._check_loadable(array, cast_dtype)
         except (ValueError, AssertionError) as reason:
-            raise FormatError(f"cannot load '{name}' from {filename}: {reason}") from None
+            raise CheckpointMismatchError(
+                f"cannot load '{name}' from {filename}: {reason}"
+            ) from None
     for parameter, (_, array) in found.items():
         parameter._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source)
 

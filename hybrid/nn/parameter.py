@@ -31,6 +31,10 @@ Init: TypeAlias = Initializer | str
 _initializing = threading.RLock()
 
 
+class NotInitializedError(MXNetError, ValueError, AssertionError):
+    """A parameter has no values. MXNet raises each of these, and GluonCV catches ValueError."""
+
+
 class ParameterMismatchError(OperandError, AssertionError):
     """A name, shape or dtype does not fit a parameter. MXNet raises AssertionError for these."""
 
@@ -352,7 +356,7 @@ class Parameter(Revised):
                 "inferred in the first forward pass. Run one, or give the layer its in_units or "
                 f"in_channels (at {user_line()})"
             )
-        return MXNetError(
+        return NotInitializedError(
             f"parameter {self.name!r} is not initialized. Call initialize() or load_parameters() "
             f"on the network first (at {user_line()})"
         )
