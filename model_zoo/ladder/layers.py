@@ -28,16 +28,17 @@ def add_noise(F: Any, x: Any, deviation: float) -> Any:
     return x + deviation * F.random.normal_like(x) if deviation else x
 
 
-def has_batch_statistics(x: Any) -> bool:
-    """Whether this is training, with more than one value in each channel to take a variance of."""
-    return bool(autograd.is_training() and math.prod(x.shape) > x.shape[1])
+def has_variance(x: Any) -> bool:
+    """Whether each channel has more than one value. After a dense layer, one sample has not."""
+    return bool(math.prod(x.shape) > x.shape[1])
 
 
 class AnyBatchNorm(nn.BatchNorm):
     """Uses its running statistics on a lone value, which the batch's would erase."""
 
     def hybrid_forward(self, F: Any, x: Any, *arrays: Any, **named_arrays: Any) -> Any:
-        with autograd.train_mode() if has_batch_statistics(x) else autograd.predict_mode():
+        from_batch = autograd.is_training() and has_variance(x)
+        with autograd.train_mode() if from_batch else autograd.predict_mode():
             return super().hybrid_forward(F, x, *arrays, **named_arrays)
 
 

@@ -16,7 +16,7 @@ from model_zoo.ladder.layers import (
     Shape,
     add_noise,
     check_request,
-    has_batch_statistics,
+    has_variance,
     links,
 )
 
@@ -62,7 +62,7 @@ class _EncoderLayer(nn.HybridBlock):
         self,
         F: Any,
         x: Any,
-        noise: float | None,  # None is the clean pass, whose statistics prediction uses.
+        noise: float | None,  # None is the clean pass. Only it has running statistics.
         beta: Any,
         running_mean: Any,
         running_var: Any,
@@ -70,7 +70,7 @@ class _EncoderLayer(nn.HybridBlock):
     ) -> tuple[Any, Any, tuple[Any, Any]]:
         z = self.linear(x)
         moments = running_mean, running_var
-        if has_batch_statistics(z):
+        if (noise is not None or autograd.is_training()) and has_variance(z):
             moments = _moments(F, z)
             if noise is None:
                 with autograd.pause():
@@ -172,7 +172,7 @@ class Ladder(nn.HybridBlock):
         scores, noised, _ = self._encode(F, x, self.noise)
         u, costs = F.softmax(scores), []
         for level in reversed(range(len(clean))):
-            if has_batch_statistics(u):
+            if has_variance(u):
                 u = _standardize(F, u, *_moments(F, u))
             estimate = self.combinators[level](noised[level], u)
             if level:

@@ -27,10 +27,14 @@ _PICTURED = 36
 _MOST_VALUES = 3 * 128 * 128  # In an image. Dense layers have up to 1,000 weights for each.
 
 
+def _beside(net: nn.HybridBlock, array: np.ndarray) -> mx.nd.NDArray:
+    """The array on the network's device."""
+    return mx.nd.array(array, next(iter(net.collect_params().values())).list_ctx()[0])
+
+
 def _batches(net: nn.HybridBlock, images: Images) -> Iterator[mx.nd.NDArray]:
-    ctx = next(iter(net.collect_params().values())).list_ctx()[0]
     for start in range(0, len(images), _BATCH_SIZE):
-        yield mx.nd.array(images.take(slice(start, start + _BATCH_SIZE)).floats(), ctx)
+        yield _beside(net, images.take(slice(start, start + _BATCH_SIZE)).floats())
 
 
 def _shuffled(images: Images, batch_size: int, step: int, *key: int) -> Images:
@@ -41,7 +45,7 @@ def _shuffled(images: Images, batch_size: int, step: int, *key: int) -> Images:
     return images.take(order[index * size : (index + 1) * size])
 
 
-class _Lesson:
+class _Lesson(ABC):
     """What the two have in common: data, defaults and first weights."""
 
     net: nn.HybridBlock
@@ -86,9 +90,16 @@ class _Lesson:
     def validate(self) -> dict[str, float]:
         return self._recipe.score(self.net, self.design, self.val, self.settings.data)
 
-    def _shown(self) -> mx.nd.NDArray:
-        rows = np.random.default_rng(0).permutation(len(self.val))[:_PICTURED]
-        return next(_batches(self.net, self.val.take(rows)))
+    @abstractmethod
+    def _reconstruct(self, x: mx.nd.NDArray) -> Any: ...
+
+    def picture(self) -> Image.Image:
+        # A ladder's decoder normalizes over the batch, so it gets batches like those it learnt on.
+        size, inputs, outputs = min(self._batch_size, len(self.val)), [], []
+        for step in range(math.ceil(min(_PICTURED, len(self.val)) / size)):
+            inputs.append(_shuffled(self.val, size, step).floats())
+            outputs.append(self._reconstruct(_beside(self.net, inputs[-1])).asnumpy())
+        return side_by_side(*(np.concatenate(part)[:_PICTURED] for part in (inputs, outputs)))
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -144,9 +155,8 @@ class _AutoencoderLesson(_Lesson):
     def batch(self, step: int) -> tuple[np.ndarray, ...]:
         return (_shuffled(self.train, self._batch_size, step, self._seed, 0).floats(),)
 
-    def picture(self) -> Image.Image:
-        x = self._shown()
-        return side_by_side(x.asnumpy(), self.net(x)[0].asnumpy())
+    def _reconstruct(self, x: mx.nd.NDArray) -> Any:
+        return self.net(x)[0]
 
 
 class AutoencoderRecipe(_Recipe):
@@ -203,12 +213,8 @@ class _LadderLesson(_Lesson):
         labelled = _shuffled(self._labelled, self._batch_size, step, self._seed, 1)
         return labelled.floats(), labelled.labels.astype(np.float32), unlabelled.floats()
 
-    def picture(self) -> Image.Image:
-        x = self._shown()
-        denoised = self.net(x, mx.nd.zeros(len(x), x.context), x)[
-            2
-        ]  # The labels do not reach the decoder.
-        return side_by_side(x.asnumpy(), denoised.asnumpy())
+    def _reconstruct(self, x: mx.nd.NDArray) -> Any:
+        return self.net(x, mx.nd.zeros(len(x), x.context), x)[2]  # Labels do not reach the decoder.
 
 
 def _known_labels(images: Images, design: Design, data: str) -> np.ndarray:
