@@ -11,6 +11,7 @@ from hybrid.core.dtypes import DType
 from hybrid.core.errors import FormatError, user_line
 from hybrid.core.value import Shape
 from hybrid.formats import symbol_json
+from hybrid.nn import initializer
 from hybrid.nn.arguments import leaves_of, map_leaves
 from hybrid.nn.export import write_model
 from hybrid.nn.hybrid_block import HybridBlock
@@ -115,6 +116,14 @@ class SymbolBlock(HybridBlock):
         return f"SymbolBlock({self._input_names} -> {symbol.list_outputs()})"
 
 
+def _is_initializer(text: str | None) -> bool:
+    """MXNet never reads this note here, so graphs hold anything in it, such as an object's repr."""
+    try:
+        return text is not None and initializer.create(text) is not None
+    except (ValueError, TypeError):
+        return False
+
+
 def _parameter_options(
     variable: OpNode, is_state: bool, types: dict[Entry, DType]
 ) -> dict[str, Any]:
@@ -122,7 +131,7 @@ def _parameter_options(
     options: dict[str, Any] = {"allow_deferred_init": True}
     if is_state:
         options["grad_req"] = "null"
-    if "__init__" in notes:
+    if _is_initializer(notes.get("__init__")):
         options["init"] = notes["__init__"]
     if shape := variable.noted_shape:
         options["shape"] = shape

@@ -195,3 +195,12 @@ def test_wrong_inputs_are_refused_by_name(net, images, round_trip):
         round_trip(net, "image")
     with pytest.raises(TypeError, match=r"\['data'\], got 2"):
         round_trip(net)(images, images)
+
+
+@pytest.mark.parametrize("note", [mx.init.One(), "<mxnet.initializer.One object at 0x7f>", "[1"])
+def test_an_init_note_that_names_no_initializer_is_passed_over(note):
+    x = mx.sym.var("x")
+    y = mx.sym.FullyConnected(x, num_hidden=1, no_bias=True, attr={"__init__": note})
+    net = mx.gluon.SymbolBlock(y, x)
+    net.initialize(mx.init.Constant(2))
+    assert net(mx.nd.ones((1, 3))).asscalar() == 6
