@@ -7,8 +7,8 @@ from PIL import Image
 
 CLASS_COUNT = 1000
 _SHORT_SIDE, _CROP = 256, 224
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_STD = np.array([0.229, 0.224, 0.225], np.float32)
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.array([0.229, 0.224, 0.225], np.float32)
 _LONGEST_ASPECT = 16
 
 
@@ -25,7 +25,7 @@ def preprocess(photo: Image.Image) -> np.ndarray:
     photo = _centre(photo, *(min(side, _LONGEST_ASPECT * short) for side in photo.size))
     width, height = (_SHORT_SIDE * side // short for side in photo.size)
     photo = _centre(photo.resize((width, height), Image.Resampling.BILINEAR), _CROP, _CROP)
-    pixels: np.ndarray = (np.asarray(photo, np.float32) / 255 - _MEAN) / _STD
+    pixels: np.ndarray = (np.asarray(photo, np.float32) / 255 - MEAN) / STD
     return pixels.transpose(2, 0, 1)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import hybrid as mx
 from hybrid.gluon import nn
 from model_zoo.backbones import get_backbone
-from model_zoo.detection.anchors import Shapes, tiled
+from model_zoo.detection.anchors import Shapes, ssd_shapes, tiled
 from model_zoo.detection.coders import decode_offsets
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, conv_norm
@@ -17,6 +17,7 @@ from model_zoo.detection.tables import as_rows
 STRIDES = (8, 16, 32, 64, 128)
 _BACKGROUND_BIAS = 4.0
 _EXTRA_CHANNELS = 256
+_ANCHORS = [shape for size in (24, 48, 96, 192) for shape in ssd_shapes(size, 2 * size, (2, 0.5))]
 
 
 class SSDAnchorGenerator(nn.HybridBlock):
@@ -109,7 +110,7 @@ class _Pyramid(nn.HybridBlock):
 
 
 def ssd(
-    classes: Sequence[str], backbone: str, pretrained_base: bool, ctx: Any, anchors: Shapes, **kwargs: Any
+    classes: Sequence[str], backbone: str, pretrained_base: bool, ctx: Any, anchors: Shapes = _ANCHORS, **kwargs: Any
 ) -> SSD:
     """Each anchor goes to the coarsest map on which it spans more than two cells."""
     levels: dict[int, list[Sequence[float]]] = {}

@@ -15,6 +15,12 @@ from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, conv_norm, upsampled_like
 from model_zoo.detection.losses import yolo_losses
 
+# From "YOLOv3: An Incremental Improvement" (Redmon and Farhadi, 2018).
+COCO_ANCHORS = (
+    *((10, 13), (16, 30), (33, 23)),
+    *((30, 61), (62, 45), (59, 119)),
+    *((116, 90), (156, 198), (373, 326)),
+)
 _LEAK = 0.1
 _FIXED_BIASES = (0, 0, 0, 0, -4.6)  # Centre, scale, and an objectness of 1%.
 
@@ -150,7 +156,7 @@ def yolo(
     backbone: str,
     pretrained_base: bool,
     ctx: Any,
-    anchors: Shapes,
+    anchors: Shapes = COCO_ANCHORS,
     **kwargs: Any,
 ) -> YOLOV3:
     """The anchors are shared out among the scales by size."""
