@@ -14,6 +14,7 @@ from hybrid.compiler.hoist import Hoisted, Shared, hoistable
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import lay_out
 from hybrid.compiler.rewrite import rewrite
+from hybrid.compiler.shorten import shorten
 from hybrid.compiler.stages import cut_into_stages
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, computing_on
@@ -180,7 +181,7 @@ def compile_plan(graph: Graph, request: Request) -> Plan:
         return Plan(graph, request.ctx)
     settings.show("trace", graph)
     if settings.is_enabled("rewrite"):
-        graph = rewrite(graph, request.stable)
+        graph = shorten(rewrite(graph, request.stable))
         settings.show("rewrite", graph)
     for node in graph.nodes if request.strict else ():
         if isinstance(node.primitive, p.Opaque) and not node.primitive.allowed_when_strict:

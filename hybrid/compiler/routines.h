@@ -190,37 +190,104 @@ INLINE int overlaps_any(Box box, Boxes kept, Index first, Index end, real thresh
   return found;
 }
 
+INLINE Box box_at(const Routine *step, Call call, Index image, Index i) {
+  Box box = {ELEMENT(real, first, image, i, 0), ELEMENT(real, first, image, i, 1),
+             ELEMENT(real, first, image, i, 2), ELEMENT(real, first, image, i, 3)};
+  box.area = span(box.left, box.right) * span(box.top, box.bottom);
+  box.group = ELEMENT(Index, second, image, i, 0);
+  return box;
+}
+
+// Kept boxes are filed by their top left corner, in a square grid of `side` cells.
+typedef struct {
+  real left, top, across, down;  // The last two are cells per unit.
+  Index side;
+  Index *starts, *ends;  // Of each cell's stretch of the kept boxes.
+} Grid;
+
+INLINE Index line_of(real place, Index side) {
+  return place >= side - 1 ? side - 1 : place > 0 ? (Index)place : 0;
+}
+
+INLINE Index cell_of(const Grid *grid, real x, real y) {
+  return line_of((y - grid->top) * grid->down, grid->side) * grid->side +
+         line_of((x - grid->left) * grid->across, grid->side);
+}
+
+// Stretches the grid over the boxes, and leaves room in each cell for all that might be kept.
+INLINE void lay_grid(const Routine *step, Call call, Index image, Grid *grid) {
+  const Index count = grid->side > 1 ? step->first.shape[1] : 0, cells = grid->side * grid->side;
+  real left = infinity(), top = left, right = -left, bottom = -left;
+  for (Index i = 0; i < count; i++) {
+    const Box box = box_at(step, call, image, i);
+    if (box.group < 0 || !(box.area < infinity())) continue;
+    left = least(box.left, left), right = greatest(box.left, right);
+    top = least(box.top, top), bottom = greatest(box.top, bottom);
+  }
+  grid->left = left, grid->across = right > left ? grid->side / (right - left) : 0;
+  grid->top = top, grid->down = bottom > top ? grid->side / (bottom - top) : 0;
+  for (Index cell = 0; cell < cells; cell++) grid->ends[cell] = 0;
+  for (Index i = 0; i < count; i++) {
+    const Box box = box_at(step, call, image, i);
+    grid->ends[cell_of(grid, box.left, box.top)]++;
+  }
+  for (Index cell = 0, start = 0; cell < cells; cell++) {
+    const Index room = grid->ends[cell];
+    grid->starts[cell] = grid->ends[cell] = start;
+    start += room;
+  }
+}
+
+// For an overlap above t, no edge can be further from its fellow than (1 / t - 1) times the side.
+INLINE int is_suppressed(Box box, Boxes kept, const Grid *grid, real threshold) {
+  const Index side = grid->side;
+  Index first = 0, last = side * side - 1;
+  if (threshold > (real)1e-3 && side > 1) {
+    const real reach = greatest(1 / threshold - 1, 0) + (real)0.01;  // The rest is for rounding.
+    const real x = reach * span(box.left, box.right), y = reach * span(box.top, box.bottom);
+    first = cell_of(grid, box.left - x, box.top - y);
+    last = cell_of(grid, box.left + x, box.top + y);
+  }
+  for (Index row = first / side; row <= last / side; row++)
+    for (Index cell = row * side + first % side; cell <= row * side + last % side; cell++)
+      if (overlaps_any(box, kept, grid->starts[cell], grid->ends[cell], threshold)) return 1;
+  return 0;
+}
+
 // Each member takes a box and tries it against those kept so far. Then the team's own boxes take
-// turns, each of which, if it is kept, is tried against those after it.
+// turns, each of which, if it is kept, is tried against those after it. `parts` is the grid's side.
 INLINE void suppress(const Routine *step, Call call, Index image, Index *workspace) {
-  const Index count = step->first.shape[1];
+  SHARED Grid grid;
+  SHARED Index newest;
+  const Index count = step->first.shape[1], most = step->result.shape[1], side = step->parts;
   const real threshold = ELEMENT(real, third, 0, 0, 0);
-  real *sides = (real *)(workspace + count);
+  real *edges = (real *)(workspace + count);
   const Boxes kept = {
-      sides, sides + count, sides + 2 * count, sides + 3 * count, sides + 4 * count, workspace};
+      edges, edges + count, edges + 2 * count, edges + 3 * count, edges + 4 * count, workspace};
+  if (MEMBER == 0) {
+    grid.side = side, grid.starts = workspace + 6 * count, grid.ends = grid.starts + side * side;
+    lay_grid(step, call, image, &grid);
+  }
+  meet();
   Index held = 0;
-  for (Index first = 0; first < count; first += TEAM) {
-    const Index i = fewer(first + MEMBER, count - 1);
-    Box box = {ELEMENT(real, first, image, i, 0),
-               ELEMENT(real, first, image, i, 1),
-               ELEMENT(real, first, image, i, 2),
-               ELEMENT(real, first, image, i, 3),
-               0,
-               ELEMENT(Index, second, image, i, 0)};
-    box.area = span(box.left, box.right) * span(box.top, box.bottom);
+  for (Index first = 0; first < count && held < most; first += TEAM) {
+    const Box box = box_at(step, call, image, fewer(first + MEMBER, count - 1));
     int stays = first + MEMBER < count && box.group >= 0;
-    stays = stays && !overlaps_any(box, kept, 0, held, threshold);
-    for (Index turn = 0; turn < TEAM && any_member(MEMBER >= turn && stays); turn++) {
+    stays = stays && !is_suppressed(box, kept, &grid, threshold);
+    for (Index turn = 0; turn < TEAM && held < most && any_member(MEMBER >= turn && stays);
+         turn++) {
       if (MEMBER == turn && stays) {
-        kept.left[held] = box.left, kept.top[held] = box.top, kept.right[held] = box.right;
-        kept.bottom[held] = box.bottom, kept.area[held] = box.area, kept.group[held] = box.group;
+        const Index at = newest = grid.ends[cell_of(&grid, box.left, box.top)]++;
+        kept.left[at] = box.left, kept.top[at] = box.top, kept.right[at] = box.right;
+        kept.bottom[at] = box.bottom, kept.area[at] = box.area, kept.group[at] = box.group;
+        ELEMENT(Index, result, image, held, 0) = first + turn;
       }
       if (!any_member(MEMBER == turn && stays)) continue;
-      if (MEMBER > turn && stays) stays = !overlaps_any(box, kept, held, held + 1, threshold);
+      if (MEMBER > turn && stays) stays = !overlaps_any(box, kept, newest, newest + 1, threshold);
       held++;
     }
-    if (first + MEMBER < count) ELEMENT(unsigned char, result, image, i, 0) = stays;
   }
+  IN_TEAM (i, most - held) ELEMENT(Index, result, image, held + i, 0) = -1;
 }
 
 typedef struct {

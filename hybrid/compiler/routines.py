@@ -15,6 +15,8 @@ from hybrid.core.dtypes import INT64, TRAITS, is_float
 _FILE = "routines.h"
 _SHORTEST_LIST = 128  # Of a partial sort, beyond the entries that it keeps.
 _WIDEST_BLOCK = 256
+_BOXES_PER_CELL = 128
+_MOST_UNSORTED = 1024  # Kept boxes. So few are quicker to try all than to look up in a grid.
 
 
 class Routine(NamedTuple):
@@ -47,7 +49,10 @@ def schedule_routine(kernel: Kernel, team: int, teams_for: Callable[[float], int
             words = 4 * min(length, keep + max(keep, _SHORTEST_LIST, 4 * team))
             work *= 1 + keep.bit_length()
         case p.Suppress():
-            items, words, work = lines, 6 * length, lines * length * length
+            side = math.isqrt(length // _BOXES_PER_CELL) if result.shape[1] > _MOST_UNSORTED else 1
+            options["parts"] = max(side, 1)
+            items, words = lines, 6 * length + 2 * options["parts"] ** 2
+            work *= result.shape[1]
         case p.Match(most):
             options["most"] = most
             items, words = lines, length + 3 * cols

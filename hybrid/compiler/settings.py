@@ -8,7 +8,7 @@ import platformdirs
 
 from hybrid.core.errors import MXNetError
 
-OPTIONAL_STAGES = ("rewrite", "winograd", "hoist", "layout", "fuse", "memory")
+OPTIONAL_STAGES = ("rewrite", "winograd", "hoist", "layout", "fuse", "memory", "eager")
 
 
 def _is_set(name: str) -> bool:

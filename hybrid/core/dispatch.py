@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hybrid.core.context import Array, Context, array_module, computing_on, current_context
@@ -74,6 +74,10 @@ class Application(Origin):
         self.inputs = self.result = None
 
 
+# Quicker ways than `compute`, which the compiler adds. Each gives an array, or None to decline.
+EXECUTORS: dict[type[Primitive], Callable[[Primitive, Sequence[Value]], Array]] = {}
+
+
 def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> Value:
     """Compute `primitive`, or add it to the graph being traced, and put it on the tape."""
     ctx = inputs[0].ctx if inputs else ctx or current_context()
@@ -89,8 +93,10 @@ def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> V
         result = state.recorder.add(primitive, inputs, Spec(shape, dtype), ctx)
     else:
         xp = array_module(ctx)
+        executor = EXECUTORS.get(type(primitive))
         with computing_on(ctx):
-            data = primitive.compute(xp, *[value.read() for value in inputs])
+            if executor is None or (data := executor(primitive, inputs)) is None:
+                data = primitive.compute(xp, *[value.read() for value in inputs])
             if not shape:
                 data = xp.asarray(data)  # NumPy gives a scalar for rank 0.
         shares_memory = primitive.kind is Kind.VIEW

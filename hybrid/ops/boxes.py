@@ -18,7 +18,6 @@ from hybrid.ops.box_geometry import (
     pairwise_iou,
     partners,
     take_rows,
-    true_first,
 )
 from hybrid.ops.checks import check_float, check_layout, check_rank
 from hybrid.ops.precision import final, widen, widen_floats
@@ -183,10 +182,10 @@ def box_nms(
     boxes = join(Corners.read(widen(best), in_format, coord_start))
     kept = p.suppress(boxes, groups, overlap_thresh)
 
-    packed = true_first(kept)
-    survivors = take_rows(rows, p.gather(order, packed, 1))
+    survivors = take_rows(rows, p.gather(order, kept, 1))
     if out_format != in_format:
         survivors = _reformatted(survivors, coord_start, in_format)
-    survivors = p.where(p.reshape(p.gather(kept, packed, 1), (*kept.shape, 1)), survivors, -1)
-    padded = p.update_slice(p.full_like(rows, -1), p.whole(survivors.shape), survivors)
-    return p.reshape(padded, data.shape)
+    survivors = p.where(p.reshape(kept >= 0, (*kept.shape, 1)), survivors, -1)
+    if survivors.shape != rows.shape:
+        survivors = p.update_slice(p.full_like(rows, -1), p.whole(survivors.shape), survivors)
+    return p.reshape(survivors, data.shape)

@@ -146,7 +146,8 @@ def _suppressed(rows: Value, threshold: float, any_class: bool) -> Value:
     groups = p.reshape(p.minimum(ids, 0) if any_class else ids, rows.shape[:2])
     just_below = float(np.nextafter(rows.dtype.type(threshold), rows.dtype.type(0)))
     kept = p.suppress(join(rest[1:]), groups, just_below)
-    return join([p.where(p.reshape(kept, ids.shape), ids, -1), *rest])
+    is_kept = p.scatter_add(p.cast(kept >= 0, ids.dtype), kept, 1, kept.shape[1]) > 0
+    return join([p.where(p.reshape(is_kept, ids.shape), ids, -1), *rest])
 
 
 @operator("_contrib_MultiBoxDetection")

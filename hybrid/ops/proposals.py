@@ -15,7 +15,6 @@ from hybrid.ops.box_geometry import (
     join,
     row_of,
     take_rows,
-    true_first,
 )
 from hybrid.ops.checks import check_layout, check_positive, check_rank
 from hybrid.ops.creation import positions
@@ -50,8 +49,9 @@ def _survivors(rows: Value, before: int, after: int, threshold: float) -> Value:
     rows = take_rows(rows, order)
     left, top, right, bottom = Corners.read(rows)
     kept = p.suppress(join([left, top, right + 1, bottom + 1]), p.full_like(order, 0), threshold)
-    places = p.mod(p.iota(after, rows.ctx), p.reduce("sum", p.cast(kept, INT64), [1]))
-    return take_rows(rows, p.gather(true_first(kept, after), places, 1))
+    kept = p.take_slice(kept, p.along(kept.shape, 1, range(min(after, kept.shape[1]))))
+    places = p.mod(p.iota(after, rows.ctx), p.reduce("sum", p.cast(kept >= 0, INT64), [1]))
+    return take_rows(rows, p.gather(kept, places, 1))
 
 
 def _other_inputs(data: Shape, **_: Any) -> dict[str, Shape]:

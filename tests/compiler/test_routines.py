@@ -7,6 +7,7 @@ import pytest
 from compiler.harness import both_ways, plan_of
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hybrid import cpu, nd, nn
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import apply
 from hybrid.core.errors import NotCompiledError
@@ -98,7 +99,39 @@ def test_suppress(ctx, rng, count):
         rivals = boxes[image, expected[image] & (groups[image] == groups[image, i])]
         expected[image, i] = all(overlap(rival, boxes[image, i]) <= 0.3 for rival in rivals)
     for result in both_ways(lambda b, g: p.suppress(b, g, 0.3), ctx, boxes, groups):
-        assert_array_equal(result, expected)
+        for kept, mask in zip(result.tolist(), expected, strict=True):
+            assert kept == np.flatnonzero(mask).tolist() + [-1] * (~mask).sum()
+
+
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 0.9])
+def test_suppress_finds_every_neighbour_in_its_grid(rng, monkeypatch, threshold):
+    monkeypatch.setenv("HYBRID_DISABLE", "eager")
+    corners = rng.integers(0, 60, (1, 3000, 2))
+    boxes = np.concatenate([corners, corners + rng.lognormal(1.5, 0.8, corners.shape).round()], 2)
+    boxes[0, [5, 9, 70], [0, 3, 1]] = np.nan, np.inf, -np.inf
+    groups = rng.integers(-1, 2, (1, 3000))
+    assert_array_equal(
+        *both_ways(lambda b, g: p.suppress(b, g, threshold), cpu(), boxes.astype("float32"), groups)
+    )
+
+
+@pytest.mark.parametrize("topk", [-1, 3, 1200])
+def test_box_nms_stops_at_the_rows_that_are_read(ctx, rng, topk):
+    def first_rows(F, x):
+        rows = F.contrib.box_nms(x, 0.3, topk=topk, id_index=0)[:, :10]
+        return rows[:, :, :2], rows[:, :7, 2:]
+
+    corners = rng.uniform(0, 9, (2, 1500, 2))
+    x = nd.array(
+        np.dstack([rng.integers(0, 2, (2, 1500)), rng.random((2, 1500)), corners, corners + 2]), ctx
+    )
+    block = nn.HybridLambda(first_rows)
+    expected = block(x)
+    block.hybridize()
+    for actual, wanted in zip(block(x), expected, strict=True):
+        assert_array_equal(actual.asnumpy(), wanted.asnumpy())
+    (kernel,) = (kernel for kernel in block.plan(x).kernels if kernel.name == "suppress")
+    assert kernel.body.shape == (2, 3 if topk == 3 else 10, 1)
 
 
 @pytest.mark.parametrize(("rows", "cols", "most"), [(9, 4, None), (5, 300, None), (8, 8, 3)])

@@ -5,7 +5,7 @@ from typing import Any
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, is_float, math_dtype
+from hybrid.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, is_float, math_dtype
 from hybrid.core.primitives.elementwise import cast
 from hybrid.core.primitives.generated import constant
 from hybrid.core.primitives.indexed import around
@@ -54,28 +54,32 @@ class ArgSort(Primitive):
 
 @dataclass(frozen=True)
 class Suppress(Primitive):
-    """Boxes (batch, n, 4), groups (batch, n, 1), a threshold (1, 1, 1) -> kept (batch, n, 1)."""
+    """Boxes (batch, n, 4), groups (batch, n, 1) and a threshold (1, 1, 1) -> the positions of the
+    first `most` boxes that are kept, (batch, most, 1).
+    """
 
+    most: int
     kind = Kind.ROUTINE
 
     def infer(self, *inputs: Shaped) -> Spec:
-        return Spec(inputs[1].shape, BOOL)
+        return Spec((inputs[0].shape[0], self.most, 1), INT64)
 
     def compute(self, xp: Any, *inputs: Array) -> Array:
         boxes, groups, threshold = inputs
-        kept = groups >= 0
+        kept = xp.full((len(boxes), self.most, 1), -1, INT64)
         for image in range(len(boxes)):
             corners, group = boxes[image].transpose(1, 0).copy(), groups[image, :, 0]
             areas = _area(xp, corners[:2], corners[2:])
-            rest = xp.arange(len(group))[kept[image, :, 0]]
-            while len(rest) > 1:
+            rest = xp.arange(len(group))[group >= 0]
+            for rank in range(self.most):
+                if not len(rest):
+                    break
                 best, rest = int(rest[0]), rest[1:]
+                kept[image, rank] = best
                 one, others = corners[:, best : best + 1], xp.take(corners, rest, axis=1)
                 shared = _area(xp, xp.maximum(one[:2], others[:2]), xp.minimum(one[2:], others[2:]))
                 overlaps = shared / (areas[best] + areas[rest] - shared) > threshold[0, 0]
-                dropped = overlaps & (group[rest] == group[best])
-                kept[image, :, 0][rest[dropped]] = False
-                rest = rest[~dropped]
+                rest = rest[~(overlaps & (group[rest] == group[best]))]
         return kept
 
 
@@ -128,15 +132,16 @@ def argsort(x: Value, axis: int, descending: bool = False, keep: int | None = No
 
 
 def suppress(boxes: Value, groups: Value, threshold: float) -> Value:
-    """Non-maximum suppression of (batch, n, 4) corner boxes, best first -> (batch, n) bool.
+    """Non-maximum suppression of (batch, n, 4) corner boxes, best first.
 
+    The result (batch, n) lists the positions of the boxes that are kept, and then -1.
     A box is kept unless its group (batch, n) is negative, or its intersection over union with an
     earlier kept box of its group exceeds `threshold`.
     """
     boxes = cast(boxes, math_dtype(boxes.dtype))
     limit = reshape(constant(threshold, boxes.dtype, boxes.ctx), (1, 1, 1))
-    kept = apply(Suppress(), boxes, reshape(cast(groups, INT64), (*groups.shape, 1)), limit)
-    return reshape(kept, groups.shape)
+    column = reshape(cast(groups, INT64), (*groups.shape, 1))
+    return reshape(apply(Suppress(groups.shape[1]), boxes, column, limit), groups.shape)
 
 
 def match(scores: Value, most: int | None = None) -> Value:
