@@ -1,5 +1,6 @@
-"""Networks under GluonCV's names, built on `hybrid`'s public API."""
+"""Networks under GluonCV's names, and their training, built on `hybrid`'s public API."""
 
 from model_zoo.registry import get_model, get_model_list
+from model_zoo.runs import Model, load, train
 
-__all__ = ["get_model", "get_model_list"]
+__all__ = ["Model", "get_model", "get_model_list", "load", "train"]

@@ -1,99 +1,83 @@
-"""Training one small network twice, eager and hybridized, on generated pictures of shapes."""
+"""Generated pictures of shapes, on which a small detector learns in a minute."""
 
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 import hybrid as mx
-from hybrid.gluon import nn
+from model_zoo.recipes import RECIPES
+from model_zoo.training.settings import Settings
 
-SHAPES = ("discs", "rings", "bars", "crosses")
-BATCH_SIZE = 32
-_SIDE = 32
-_TEST_BATCHES = 4
-
-
-def draw_batch(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Noisy RGB pictures of one shape each, in any place, size and colour, and their labels."""
-    labels = rng.integers(len(SHAPES), size=BATCH_SIZE)
-    radius = rng.uniform(6, 10, (BATCH_SIZE, 1, 1))
-    centre_y, centre_x = rng.uniform(10, _SIDE - 10, (2, BATCH_SIZE, 1, 1))
-    rows, columns = np.mgrid[:_SIDE, :_SIDE]
-    y, x = abs(rows - centre_y) / radius, abs(columns - centre_x) / radius
-    disc = np.hypot(y, x) < 1
-    masks = [disc & part for part in (True, np.hypot(y, x) > 0.6, y < 0.3, np.minimum(y, x) < 0.3)]
-    colours = rng.uniform(0.5, 1.5, (BATCH_SIZE, 3, 1, 1))
-    pictures = np.choose(labels[:, None, None], masks)[:, None] * colours
-    return pictures + rng.normal(0, 0.15, pictures.shape), labels
+SHAPES = ("discs", "squares", "triangles")
+FAMILY = "yolo_single"
+SETTINGS: dict[str, Any] = {"backbone": "tiny", "size": (96, 96), "batch_size": 8, "lr": 4e-3}
+_SIDE = 192
+_STEPS_PER_EPOCH, _HELD_OUT = 100, 60
+_TIMED_STEPS = 8
 
 
-def _conv_norm(channels: int, strides: int = 1) -> nn.HybridSequential:
-    layers = nn.HybridSequential()
-    layers.add(nn.Conv2D(channels, 3, strides, padding=1, use_bias=False), nn.BatchNorm())
-    return layers
+def draw_shapes(
+    rng: np.random.Generator,
+) -> tuple[Image.Image, list[tuple[int, *tuple[float, ...]]]]:
+    """A picture, and for each shape its class, centre and size as fractions of the side."""
+    backdrop = Image.fromarray(rng.integers(20, 110, (4, 4, 3), np.uint8))
+    picture, labels = backdrop.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC), []
+    pen = ImageDraw.Draw(picture)
+    for quarter in rng.permutation(4)[: rng.integers(1, 5)]:
+        side = rng.uniform(0.2, 0.45)
+        x, y = np.add(divmod(quarter, 2), rng.uniform(side, 1 - side, 2)) / 2
+        left, top, right, bottom = (np.array([x, y] * 2) + np.repeat([-side, side], 2) / 2) * _SIDE
+        kind, colour = int(rng.integers(len(SHAPES))), tuple(rng.integers(110, 256, 3).tolist())
+        if SHAPES[kind] == "triangles":
+            pen.polygon([(left, bottom), (right, bottom), (x * _SIDE, top)], colour)
+        else:
+            (pen.ellipse if SHAPES[kind] == "discs" else pen.rectangle)(
+                (left, top, right, bottom), colour
+            )
+        labels.append((kind, x, y, side, side))
+    return picture, labels
 
 
-class ShapeNet(nn.HybridBlock):
-    """Four convolutions, a residual connection and a classifier."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        with self.name_scope():
-            # Smooth, because at ReLU's kink a rounding error can send two runs different ways.
-            self.act = nn.Swish()
-            self.stem = nn.HybridSequential()
-            for channels, strides in ((16, 1), (32, 2), (32, 2)):
-                self.stem.add(_conv_norm(channels, strides), self.act)
-            self.branch = _conv_norm(32)
-            self.pool = nn.GlobalAvgPool2D()
-            self.classify = nn.Dense(len(SHAPES))
-
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        x = self.stem(x)
-        return self.classify(self.pool(self.act(x + self.branch(x))))
+def write_data(folder: Path, steps: int) -> int:
+    """Write a data set in YOLO's format, and return the epochs that make about `steps` steps."""
+    rng, per_epoch = np.random.default_rng(0), min(steps, _STEPS_PER_EPOCH)
+    counts = {"train": per_epoch * SETTINGS["batch_size"], "val": _HELD_OUT, "test": _HELD_OUT}
+    for split, count in counts.items():
+        images, labels = folder / "images" / split, folder / "labels" / split
+        images.mkdir(parents=True)
+        labels.mkdir(parents=True)
+        for number in range(count):
+            picture, rows = draw_shapes(rng)
+            picture.save(images / f"{split}{number}.jpg", quality=95)
+            np.savetxt(labels / f"{split}{number}.txt", rows, "%g")
+    (folder / "classes.txt").write_text("\n".join(SHAPES))
+    return -(-steps // per_epoch)
 
 
-@dataclass(frozen=True)
-class Run:
+class Timing(NamedTuple):
     losses: list[float]
-    seconds: list[float]  # Of each step. A hybridized run compiles in its first.
-    accuracy: float  # On pictures that training never saw.
-
-    @property
-    def typical_seconds(self) -> float:
-        return statistics.median(self.seconds[1:])
+    seconds: float  # The median of the steps after the first, which compiles.
 
 
-def train(steps: int, hybridize: bool, ctx: mx.Context, on_step: Callable[[], object]) -> Run:
+def time_steps(data: Path, hybridize: bool, ctx: mx.Context) -> Timing:
     """Every call starts from the same weights and sees the same pictures."""
     mx.random.seed(0)
-    rng = np.random.default_rng(0)
-    net, cross_entropy = ShapeNet(), mx.gluon.loss.SoftmaxCrossEntropyLoss()
-    net.initialize(mx.init.Xavier(), ctx=ctx)
-    net.hybridize(hybridize)
-    cross_entropy.hybridize(hybridize)
-    schedule = mx.lr_scheduler.CosineScheduler(steps, base_lr=0.1)
-    options = {"momentum": 0.9, "lr_scheduler": schedule}
-    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", options)
+    lesson = RECIPES[FAMILY].prepare(Settings(FAMILY, str(data), **SETTINGS))
+    lesson.initialize(ctx)
+    lesson.objective.hybridize(hybridize)
+    trainer = mx.gluon.Trainer(lesson.net.collect_params(), "sgd", {"learning_rate": 1e-4})
     losses, seconds = [], []
-    for _ in range(steps):
-        pictures, labels = (mx.nd.array(part, ctx) for part in draw_batch(rng))
+    for step in range(_TIMED_STEPS):
+        batch = [mx.nd.array(array, ctx, array.dtype) for array in lesson.batch(step)]
         start = time.perf_counter()
         with mx.autograd.record():
-            loss = cross_entropy(net(pictures), labels)
+            loss = mx.nd.add_n(*lesson.objective(*batch).values())
         loss.backward()
-        trainer.step(BATCH_SIZE)
-        losses.append(float(loss.asnumpy().mean()))
+        trainer.step(1)
+        losses.append(float(loss.asscalar()))
         seconds.append(time.perf_counter() - start)
-        on_step()
-    return Run(losses, seconds, _accuracy(net, ctx, rng))
-
-
-def _accuracy(net: nn.Block, ctx: mx.Context, rng: np.random.Generator) -> float:
-    batches = (draw_batch(rng) for _ in range(_TEST_BATCHES))
-    right = [net(mx.nd.array(x, ctx)).asnumpy().argmax(axis=1) == labels for x, labels in batches]
-    return float(np.mean(right))
+    return Timing(losses, statistics.median(seconds[1:]))

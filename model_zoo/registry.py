@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 from hybrid.gluon import nn
+from model_zoo import ladder
 from model_zoo.classifiers import get_classifier, get_classifier_list
 from model_zoo.detectors.named import get_detector, get_detector_list
 
 _MODELS: dict[str, Callable[..., nn.HybridBlock]] = {
     **{name: partial(get_classifier, name) for name in get_classifier_list()},
     **{name: partial(get_detector, name) for name in get_detector_list()},
+    **ladder.MODELS,
 }
 
 

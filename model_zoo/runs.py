@@ -52,7 +52,9 @@ def train(
     step. It seeds `mx.random`.
     """
     started, recipe, folder = time.monotonic(), _recipe(family), RunFolder(out)
-    wanted = Settings(family, os.path.abspath(data), images and os.path.abspath(images) or None, **settings)
+    wanted = Settings(
+        family, os.path.abspath(data), os.path.abspath(images) if images else None, **settings
+    )
     design, is_extended = None, False
     if resume and folder.holds_a_run():
         stored, design = folder.description()
@@ -95,7 +97,7 @@ class Model:
         self, data: Location, split: str | None = None, images: Location | None = None
     ) -> dict[str, Any]:
         """Scores on a split: by default "test", or else "val", or else everything."""
-        where = os.fspath(data), split, images and os.fspath(images) or None
+        where = os.fspath(data), split, os.fspath(images) if images else None
         if self.detector is not None:
             return evaluate_detector(self.detector, *where)
         assert self.recipe is not None and self.design is not None
@@ -123,7 +125,9 @@ def load(
     if path.is_dir() or path.suffix.lower() == ".cfg":
         if classes is not None:
             raise RunError(f"{path} has its own classes")
-        opened = _open_run(path, weights, ctx) if path.is_dir() else _open_darknet(path, weights, ctx)
+        opened = (
+            _open_run(path, weights, ctx) if path.is_dir() else _open_darknet(path, weights, ctx)
+        )
     else:
         detector = open_named(os.fspath(model), weights, classes, ctx)
         opened = Model(detector.net, detector)

@@ -49,9 +49,11 @@ class Detector(nn.HybridBlock):
         from new classes to old ones, by name or by number.
         """
         names = _checked_names(classes)
-        pairs = reuse_weights if isinstance(reuse_weights, Mapping) else {
-            name: name for name in reuse_weights or ()
-        }
+        pairs = (
+            reuse_weights
+            if isinstance(reuse_weights, Mapping)
+            else {name: name for name in reuse_weights or ()}
+        )
         kept = {_number(new, names): _number(old, self.classes) for new, old in pairs.items()}
         found: list[tuple[nn.Block, str, Predictor]] = []
         self.apply(

@@ -35,7 +35,9 @@ def draw_detections(photo: Image.Image, detections: Sequence[Detection]) -> Imag
 def side_by_side(pictures: Sequence[Image.Image], columns: int) -> Image.Image:
     width, height = (max(sides) + 4 for sides in zip(*(x.size for x in pictures), strict=True))
     columns = min(columns, len(pictures))
-    sheet = Image.new("RGB", (columns * width - 4, -(-len(pictures) // columns) * height - 4), "white")
+    sheet = Image.new(
+        "RGB", (columns * width - 4, -(-len(pictures) // columns) * height - 4), "white"
+    )
     for i, picture in enumerate(pictures):
         sheet.paste(picture, (i % columns * width, i // columns * height))
     return sheet

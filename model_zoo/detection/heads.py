@@ -51,7 +51,9 @@ class TopDown(nn.HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         merged = None
-        for lateral, blend, own in zip(self.laterals, self.blends, self.backbone(x)[::-1], strict=True):
+        for lateral, blend, own in zip(
+            self.laterals, self.blends, self.backbone(x)[::-1], strict=True
+        ):
             own = lateral(own)
             merged = blend(own if merged is None else own + upsampled_like(F, merged, own))
         return merged
@@ -83,9 +85,17 @@ class Predictor(nn.Conv2D):
         self.class_count = class_count
 
     def for_classes(self, count: int, kept: dict[int, int]) -> "Predictor":
-        """A new layer, in which class `new` has the weights of `kept[new]`, as have fixed outputs."""
+        """A new layer, which keeps the fixed outputs and gives class `new` those of `kept[new]`."""
         size, fixed, class_bias, anchors = self._plan
-        layer = Predictor(size, fixed, count, class_bias, anchors, in_channels=self.weight.shape[1], prefix=self.prefix)
+        layer = Predictor(
+            size,
+            fixed,
+            count,
+            class_bias,
+            anchors,
+            in_channels=self.weight.shape[1],
+            prefix=self.prefix,
+        )
         try:
             contexts = self.weight.list_ctx()
         except RuntimeError:  # It has no weights yet, so the network is still to be initialized.

@@ -73,9 +73,15 @@ class PhotoDetector:
     def arrays(self, photo: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ids, scores and boxes in an RGB photo, with no padding."""
         image = self._resized(photo)
-        ids, scores, boxes = (x.asnumpy() for x in self._block(mx.nd.array(image[None], self._ctx, "uint8")))
+        ids, scores, boxes = (
+            x.asnumpy() for x in self._block(mx.nd.array(image[None], self._ctx, "uint8"))
+        )
         real, scale = ids.ravel() >= 0, np.divide(photo.size, image.shape[1::-1])
-        return ids.ravel()[real].astype(int), scores.ravel()[real], boxes[0, real] * np.tile(scale, 2)
+        return (
+            ids.ravel()[real].astype(int),
+            scores.ravel()[real],
+            boxes[0, real] * np.tile(scale, 2),
+        )
 
     def _resized(self, photo: Image.Image) -> np.ndarray:
         if isinstance(self._size, int):

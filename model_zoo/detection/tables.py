@@ -34,7 +34,9 @@ def best_of(F: Any, scores: Any, count: int, per_row: int) -> tuple[Any, Any, An
     """The `count` highest of (batch, rows, per_row), or all for 0: scores, rows and columns."""
     flat = scores.reshape((0, -1))
     size = flat.shape[1]
-    best, at = F.topk(flat, k=size if count < 1 else min(count, size), ret_typ="both", dtype="int32")
+    best, at = F.topk(
+        flat, k=size if count < 1 else min(count, size), ret_typ="both", dtype="int32"
+    )
     return best, (at / per_row).astype(best.dtype), (at % per_row).astype(best.dtype)
 
 

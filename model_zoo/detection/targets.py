@@ -24,7 +24,9 @@ class SsdTargets(NamedTuple):
 
 def ssd_targets(F: Any, anchors: Any, boxes: Any, ids: Any, threshold: float = 0.5) -> SsdTargets:
     """`anchors` are centres, (1, n, 4)."""
-    matches = match_anchors(F, pairwise_iou(F, boxes, to_corners(F, anchors)) * (ids >= 0), threshold)
+    matches = match_anchors(
+        F, pairwise_iou(F, boxes, to_corners(F, anchors)) * (ids >= 0), threshold
+    )
     offsets = encode_offsets(F, take_rows(F, boxes, matches), anchors)
     is_matched = F.broadcast_like((matches >= 0).expand_dims(2), offsets)
     classes = _rows_or_zeros(F, ids + 1, matches).reshape((0, -1))

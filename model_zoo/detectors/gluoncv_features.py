@@ -72,7 +72,8 @@ class VGGAtrousExtractor(nn.HybridBlock):
             for layers in ([x for stage in self.stages for x in stage], vgg16.features)
         )
         weights, biases = (
-            [getattr(layer, part).data().asnumpy() for layer in theirs] for part in ("weight", "bias")
+            [getattr(layer, part).data().asnumpy() for layer in theirs]
+            for part in ("weight", "bias")
         )
         weights[0] = weights[0] / _PIXEL_SCALE
         weights[-2] = weights[-2].reshape(-1, 512, 7, 7)[::4, :, ::3, ::3]
@@ -96,8 +97,14 @@ def expanded(classifier: Any, outputs: Sequence[str], widths: Sequence[int]) -> 
     for i, width in enumerate(widths):
         y = maps[-1]
         for stem, size in (("expand_trans_", 1), ("expand_", 3)):
-            window = {"kernel": (size,) * 2, "pad": (size // 2,) * 2, "stride": (1 + size // 2,) * 2}
-            y = mx.sym.Convolution(y, num_filter=width, no_bias=True, name=f"{stem}conv{i}", attr=start, **window)
+            window = {
+                "kernel": (size,) * 2,
+                "pad": (size // 2,) * 2,
+                "stride": (1 + size // 2,) * 2,
+            }
+            y = mx.sym.Convolution(
+                y, num_filter=width, no_bias=True, name=f"{stem}conv{i}", attr=start, **window
+            )
             y = mx.sym.relu(mx.sym.BatchNorm(y, name=f"{stem}bn{i}"), name=f"{stem}relu{i}")
         maps.append(y)
     return nn.SymbolBlock(maps, data, classifier.collect_params())
@@ -116,7 +123,9 @@ class DeconvResnet(nn.HybridBlock):
             for width in (256, 128, 64):
                 self.deconv.add(conv(width, 3), nn.BatchNorm(), nn.Activation("relu"))
                 start = mx.init.Xavier("gaussian", "in", 2)
-                doubling = nn.Conv2DTranspose(width, 4, 2, 1, use_bias=False, weight_initializer=start)
+                doubling = nn.Conv2DTranspose(
+                    width, 4, 2, 1, use_bias=False, weight_initializer=start
+                )
                 self.deconv.add(doubling, nn.BatchNorm(), nn.Activation("relu"))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:

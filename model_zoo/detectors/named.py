@@ -47,7 +47,9 @@ class _Base(NamedTuple):
         return get_classifier(self.name, self.pretrained, ctx=self.ctx)
 
 
-def _ssd(side: int, sizes: Sequence[float], base: _Base, classes: Sequence[str], **kwargs: Any) -> SSD:
+def _ssd(
+    side: int, sizes: Sequence[float], base: _Base, classes: Sequence[str], **kwargs: Any
+) -> SSD:
     def features() -> nn.HybridBlock:
         if base.name != "vgg16":
             widths = (256, 256, 128, 128) if side == 300 else (512, 512, 256, 256)
@@ -139,16 +141,22 @@ def get_detector(
     """
     stem, _, data = name.rpartition("_")
     if name in _GLUONCV and (classes is None) == (data == "custom"):
-        advice = "needs classes=[...]" if classes is None else f"has fixed classes. Use {stem}_custom"
+        advice = (
+            "needs classes=[...]" if classes is None else f"has fixed classes. Use {stem}_custom"
+        )
         raise ValueError(f"{name} {advice}")
     if transfer is not None:
         if data != "custom" or transfer not in ("voc", "coco") or classes is None:
-            raise ValueError(f"transfer is 'voc' or 'coco', and only for a _custom model, not {name}")
+            raise ValueError(
+                f"transfer is 'voc' or 'coco', and only for a _custom model, not {name}"
+            )
         net = get_detector(f"{stem}_{transfer}", pretrained=True, root=root, ctx=ctx, **kwargs)
         net.reset_class(classes, [own for own in classes if own in net.classes])
         return net
     base = _GLUONCV[name].base if name in _GLUONCV else kwargs.pop("backbone", "resnet18_v1b")
-    starts_trained = not pretrained and (has_weights(base) if pretrained_base is None else pretrained_base)
+    starts_trained = not pretrained and (
+        has_weights(base) if pretrained_base is None else pretrained_base
+    )
     names = class_names("coco" if data == "coco" else "voc") if classes is None else classes
     if name in _GLUONCV:
         net = _GLUONCV[name].build(_Base(base, starts_trained, ctx), names, **kwargs)
@@ -160,7 +168,10 @@ def get_detector(
 
 
 def open_named(
-    name: str, weights: str | os.PathLike[str] | None, classes: Sequence[str] | None, ctx: mx.Context
+    name: str,
+    weights: str | os.PathLike[str] | None,
+    classes: Sequence[str] | None,
+    ctx: mx.Context,
 ) -> PhotoDetector:
     if name.lower() not in _GLUONCV:
         raise ValueError(

@@ -29,7 +29,9 @@ class SSDAnchorGenerator(nn.HybridBlock):
         table = np.empty((stored, stored, len(shapes), 4), np.float32)
         table[..., 2:] = shapes
         table[..., :2] = (np.mgrid[:stored, :stored].T[:, :, None] + 0.5) * step
-        self.anchors = self.params.get_constant(f"anchor_{index}", table.reshape(1, 1, stored, stored, -1))
+        self.anchors = self.params.get_constant(
+            f"anchor_{index}", table.reshape(1, 1, stored, stored, -1)
+        )
 
     def hybrid_forward(self, F: Any, x: Any, anchors: Any) -> Any:
         return tiled(F, anchors[:, :, :1, :1], *x.shape[2:], self._step)
@@ -110,7 +112,12 @@ class _Pyramid(nn.HybridBlock):
 
 
 def ssd(
-    classes: Sequence[str], backbone: str, pretrained_base: bool, ctx: Any, anchors: Shapes = _ANCHORS, **kwargs: Any
+    classes: Sequence[str],
+    backbone: str,
+    pretrained_base: bool,
+    ctx: Any,
+    anchors: Shapes = _ANCHORS,
+    **kwargs: Any,
 ) -> SSD:
     """Each anchor goes to the coarsest map on which it spans more than two cells."""
     levels: dict[int, list[Sequence[float]]] = {}

@@ -116,12 +116,18 @@ def _losses(F: Any, maps: Sequence[Maps], boxes: Any, ids: Any) -> tuple[Any, ..
     is_object, pairs = targets[0].places >= 0, list(zip(maps, targets, strict=True))
     heat = sum(heat_loss(F, as_heat(F, own.logits), target.heat) for own, target in pairs)
     offset = sum(
-        masked_l1(F, read_at(F, own.offsets, target.places), target.offsets, is_object.expand_dims(2))
+        masked_l1(
+            F, read_at(F, own.offsets, target.places), target.offsets, is_object.expand_dims(2)
+        )
         for own, target in pairs
     )
     tags = [read_at(F, own.tags, target.places) for own, target in pairs[:2]]
     sides = F.sqrt(F.relu(F.prod(sizes, axis=2, keepdims=True)))
-    return heat, offset, *tag_losses(F, _tag_gaps(F, tags[0], tags[1], sides), is_object, _TAG_MARGIN)
+    return (
+        heat,
+        offset,
+        *tag_losses(F, _tag_gaps(F, tags[0], tags[1], sides), is_object, _TAG_MARGIN),
+    )
 
 
 def pair_corners(

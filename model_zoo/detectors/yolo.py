@@ -54,7 +54,9 @@ class YOLODetectionBlockV3(nn.HybridBlock):
 class YOLOOutputV3(nn.HybridBlock):
     """One scale's predictions. GluonCV's files also hold a grid, of `stored` cells a side."""
 
-    def __init__(self, index: int, class_count: int, shapes: Shapes, stride: int, stored: int) -> None:
+    def __init__(
+        self, index: int, class_count: int, shapes: Shapes, stride: int, stored: int
+    ) -> None:
         super().__init__()
         self.stride = stride
         with self.name_scope():
@@ -104,7 +106,9 @@ class YOLOV3(Detector):
             self.stages.add(*stages)
             for index, (_, width, shapes, stride) in enumerate(reversed(levels)):
                 self.yolo_blocks.add(YOLODetectionBlockV3(width))
-                self.yolo_outputs.add(YOLOOutputV3(index, len(classes), shapes, stride, stored_cells))
+                self.yolo_outputs.add(
+                    YOLOOutputV3(index, len(classes), shapes, stride, stored_cells)
+                )
                 if index:
                     self.transitions.add(conv_norm(width, 1, leak=_LEAK))
 
@@ -120,8 +124,16 @@ class YOLOV3(Detector):
             ]
             return self._losses(F, rows, levels, x.shape[2] * x.shape[3], *targets)
         if mx.autograd.is_training():
-            return rows.boxes, anchors, cells, [F.zeros_like(tip[:1, :1]) for tip in tips], *rows[1:]
-        return self._detect(F, F.sigmoid(rows.class_logits) * F.sigmoid(rows.objectness), rows.boxes)
+            return (
+                rows.boxes,
+                anchors,
+                cells,
+                [F.zeros_like(tip[:1, :1]) for tip in tips],
+                *rows[1:],
+            )
+        return self._detect(
+            F, F.sigmoid(rows.class_logits) * F.sigmoid(rows.objectness), rows.boxes
+        )
 
     def _tips(self, F: Any, x: Any) -> list[Any]:
         """What each scale predicts from, coarsest first."""
@@ -136,7 +148,13 @@ class YOLOV3(Detector):
         return tips
 
     def _losses(
-        self, F: Any, rows: _Rows, levels: list[matched.YoloLevel], area: int, boxes: Any, *given: Any
+        self,
+        F: Any,
+        rows: _Rows,
+        levels: list[matched.YoloLevel],
+        area: int,
+        boxes: Any,
+        *given: Any,
     ) -> tuple[Any, ...]:
         if len(given) == len(matched.YoloTargets._fields):
             targets = matched.YoloTargets(*given)
@@ -144,10 +162,14 @@ class YOLOV3(Detector):
             targets = matched.yolo_targets(F, levels, area, self.num_classes, boxes, *given)
         else:
             raise TypeError(f"YOLOV3 takes 2, 3 or 6 arrays of targets, got {len(given) + 1}")
-        targets = matched.ignoring_near_misses(F, targets, rows.boxes, boxes, self.ignore_iou_thresh)
+        targets = matched.ignoring_near_misses(
+            F, targets, rows.boxes, boxes, self.ignore_iou_thresh
+        )
         if self.label_smooth:
             targets = matched.smoothed(F, targets)
-        return yolo_losses(F, rows.objectness, rows.centres, rows.scales, rows.class_logits, targets)
+        return yolo_losses(
+            F, rows.objectness, rows.centres, rows.scales, rows.class_logits, targets
+        )
 
 
 def yolo(

@@ -61,10 +61,16 @@ class DetectionRecipe:
         settings.refuse("labels")
         backbone = settings.backbone or "resnet18_v1b"
         if backbone not in get_backbone_list():
-            raise RunError(f"there is no backbone {backbone!r}; there are {', '.join(get_backbone_list())}")
-        if settings.size and not all(_SIDES_ALLOWED[0] <= n <= _SIDES_ALLOWED[1] for n in settings.size):
+            raise RunError(
+                f"there is no backbone {backbone!r}; there are {', '.join(get_backbone_list())}"
+            )
+        if settings.size and not all(
+            _SIDES_ALLOWED[0] <= n <= _SIDES_ALLOWED[1] for n in settings.size
+        ):
             raise RunError("the sides of --size must be from {} to {}".format(*_SIDES_ALLOWED))
-        training = open_detection(settings.data, "train", settings.images, design and design["classes"])
+        training = open_detection(
+            settings.data, "train", settings.images, design and design["classes"]
+        )
         held_out = open_detection(settings.data, "val", settings.images, training.classes)
         if not any(len(sample.labels) for sample in training.samples):
             raise DataError(f"the training photos of {settings.data} have no objects")
@@ -127,11 +133,18 @@ class _Lesson:
         training: DetectionData,
         held_out: DetectionData,
     ) -> None:
-        self.settings, self.design, self._recipe, self._held_out = settings, design, recipe, held_out
+        self.settings, self.design, self._recipe, self._held_out = (
+            settings,
+            design,
+            recipe,
+            held_out,
+        )
         self._detector = recipe.build(design, bool(settings.pretrained))
         self.net: nn.HybridBlock = self._detector
         self.objective: nn.HybridBlock = _Objective(self._detector, recipe.losses)
-        self._batches = TrainingBatches(training, settings.batch_size or 1, recipe.augmentation, settings.seed or 0)
+        self._batches = TrainingBatches(
+            training, settings.batch_size or 1, recipe.augmentation, settings.seed or 0
+        )
         self.steps_per_epoch = self._batches.steps_per_epoch
 
     def initialize(self, ctx: mx.Context) -> None:

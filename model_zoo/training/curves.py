@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 LOSS = "loss"  # The total's column, and the start of each term's.
 _BOOKKEEPING = ("epoch", "step", "seconds", "lr", "data_wait")
 
 
+def scores_in(row: dict[str, float]) -> dict[str, float]:
+    return {k: v for k, v in row.items() if k not in _BOOKKEEPING and not k.startswith(LOSS)}
+
+
 def plot_curves(rows: list[dict[str, float]], path: Path) -> None:
+    from matplotlib.figure import Figure  # Slow to import, and needed only here.
+
     figure = Figure(figsize=(10, 4), layout="constrained")
     losses, scores = figure.subplots(1, 2)
     for name in dict.fromkeys(name for row in rows for name in row if name not in _BOOKKEEPING):

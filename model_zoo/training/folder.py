@@ -49,7 +49,9 @@ class RunFolder:
 
     def refuse_if_used(self) -> None:
         if self.holds_a_run():
-            raise RunError(f"{self.path} holds a run. Add --resume to go on, or choose another --out")
+            raise RunError(
+                f"{self.path} holds a run. Add --resume to go on, or choose another --out"
+            )
         if self.path.exists() and (
             not self.path.is_dir() or set(os.listdir(self.path)) - {_LOCK, _DRAFT}
         ):
@@ -106,7 +108,7 @@ class RunFolder:
 
     def save(self, net: nn.Block, trainer: mx.gluon.Trainer, progress: Progress) -> None:
         self._checkpoints.mkdir(exist_ok=True)
-        weights, states = self._checkpoint_files(progress)
+        weights, states = self.checkpoint_files(progress)
         net.save_parameters(weights)
         trainer.save_states(states)
         self.write(self.last.name, lambda draft: shutil.copyfile(weights, draft))
@@ -115,16 +117,9 @@ class RunFolder:
         for path in set(self._checkpoints.iterdir()) - {weights, states, self._progress}:
             path.unlink()
 
-    def _checkpoint_files(self, progress: Progress) -> tuple[Path, Path]:
+    def checkpoint_files(self, progress: Progress) -> tuple[Path, Path]:
         stem = self._checkpoints / str(int(progress.step))
         return stem.with_suffix(".params"), stem.with_suffix(".states")
-
-    def restore(
-        self, net: nn.Block, trainer: mx.gluon.Trainer, progress: Progress, ctx: mx.Context
-    ) -> None:
-        weights, states = self._checkpoint_files(progress)
-        net.load_parameters(weights, ctx=ctx)
-        trainer.load_states(states)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import hybrid as mx
-from model_zoo.training.curves import LOSS, plot_curves
+from model_zoo.training.curves import LOSS, plot_curves, scores_in
 from model_zoo.training.folder import Progress, RunFolder
 from model_zoo.training.recipe import Lesson, Recipe
 from model_zoo.training.settings import RunError
@@ -25,9 +25,14 @@ _VALIDATION_SHARE, _SAVING_SHARE = 0.05, 0.02  # Of the time, at most.
 
 class Status(NamedTuple):
     done: float  # The share of the schedule.
+    seconds_left: float
     epoch: float
     loss: float
     row: dict[str, float] | None  # What this step added to `metrics.csv`.
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return scores_in(self.row or {})
 
 
 class _Chore:
@@ -54,8 +59,7 @@ class Loop:
         self, recipe: Recipe, lesson: Lesson, folder: RunFolder, ctx: mx.Context, started: float
     ) -> None:
         self._recipe, self._lesson, self._folder, self._ctx = recipe, lesson, folder, ctx
-        self._settings, parameters = lesson.settings, lesson.objective.collect_params()
-        self._trainer = mx.gluon.Trainer(parameters, "adam")
+        self._settings, parameters = lesson.settings, lesson.net.collect_params()
         self._decayed = [
             p for name, p in parameters.items() if name.endswith("weight") and p.grad_req != "null"
         ]
@@ -65,18 +69,23 @@ class Loop:
         self._progress = earlier or Progress()
         self._started = started - self._progress.seconds
         if earlier is None:
-            self._start_afresh()
+            self._initialize()
+            self._trainer = mx.gluon.Trainer(parameters, "adam")
+            self._save()
         else:
-            folder.restore(lesson.net, self._trainer, earlier, ctx)
+            weights, states = folder.checkpoint_files(earlier)
+            lesson.net.load_parameters(weights, ctx=ctx)
+            parameters.reset_ctx(ctx)
+            self._trainer = mx.gluon.Trainer(parameters, "adam")
+            self._trainer.load_states(states)
         lesson.net.hybridize()
         lesson.objective.hybridize()
 
-    def _start_afresh(self) -> None:
+    def _initialize(self) -> None:
         self._seed(-1)
         self._lesson.initialize(self._ctx)
         with mx.autograd.train_mode():  # Weights whose shapes follow from the data appear now.
             self._lesson.objective.infer_shape(*self._on_device(self._lesson.batch(0)))
-        self._save()
 
     def _seed(self, step: int) -> None:
         """Each step has random numbers of its own, so a checkpoint need not hold a generator."""
@@ -116,7 +125,8 @@ class Loop:
                 stops = interrupted.is_set()
                 if progress.finished or stops or is_overdue or (row and self._saving.is_due()):
                     self._save()
-                report(Status(self._done(), progress.step / lesson.steps_per_epoch, loss, row))
+                done, epoch = self._done(), progress.step / lesson.steps_per_epoch
+                report(Status(done, self._seconds() * (1 - done) / done, epoch, loss, row))
                 if stops:
                     raise KeyboardInterrupt
 
@@ -163,7 +173,9 @@ class Loop:
             "lr": self._trainer.learning_rate,
             "data_wait": self._waited / (self._seconds() - before["seconds"]),
         }
-        row |= {name: x / (progress.step - before["step"]) for name, x in progress.loss_sums.items()}
+        row |= {
+            name: x / (progress.step - before["step"]) for name, x in progress.loss_sums.items()
+        }
         progress.loss_sums, self._waited = {}, 0.0
         if progress.finished or self._settings.minutes is None or self._validation.is_due():
             with self._validation.timed():
