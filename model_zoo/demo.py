@@ -22,7 +22,7 @@ _TIMED_STEPS = 8
 
 def draw_shapes(
     rng: np.random.Generator,
-) -> tuple[Image.Image, list[tuple[int, *tuple[float, ...]]]]:
+) -> tuple[Image.Image, list[tuple[int, float, float, float, float]]]:
     """A picture, and for each shape its class, centre and size as fractions of the side."""
     backdrop = Image.fromarray(rng.integers(20, 110, (4, 4, 3), np.uint8))
     picture, labels = backdrop.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC), []

@@ -31,7 +31,7 @@ class DarknetDetector(Detector):
     """
 
     def __init__(self, sections: Sequence[Section]) -> None:
-        super().__init__(())
+        super().__init__(["0"])  # The heads say how many classes there are.
         net, *rest = sections
         self.input_size = (net.integer("height"), net.integer("width"))
         shapes = [layers.Shape(net.integer("channels", 3), *self.input_size)]

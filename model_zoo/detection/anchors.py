@@ -41,7 +41,8 @@ def fit_shapes(sizes: np.ndarray, count: int) -> Shapes:
     """
     points = np.log(np.maximum(sizes[:: -(-len(sizes) // _MOST_BOXES_FITTED)], 1.0))
     scales = points.mean(axis=1)
-    wanted = np.linspace(*np.quantile(scales, (0.02, 0.98)), count)
+    smallest, largest = np.quantile(scales, (0.02, 0.98))
+    wanted = np.linspace(smallest, largest, count)
     centres = points[np.abs(scales - wanted[:, None]).argmin(axis=1)]
     for _ in range(_ROUNDS):
         nearest = np.square(points[:, None] - centres).sum(axis=2).argmin(axis=1)

@@ -87,14 +87,9 @@ class Predictor(nn.Conv2D):
     def for_classes(self, count: int, kept: dict[int, int]) -> "Predictor":
         """A new layer, which keeps the fixed outputs and gives class `new` those of `kept[new]`."""
         size, fixed, class_bias, anchors = self._plan
+        channels = self.weight.shape[1] if self.weight.shape else 0
         layer = Predictor(
-            size,
-            fixed,
-            count,
-            class_bias,
-            anchors,
-            in_channels=self.weight.shape[1],
-            prefix=self.prefix,
+            size, fixed, count, class_bias, anchors, in_channels=channels, prefix=self.prefix
         )
         try:
             contexts = self.weight.list_ctx()
@@ -103,12 +98,13 @@ class Predictor(nn.Conv2D):
                 raise ValueError("there are no weights to reuse: load them first") from None
             return layer
         layer.initialize(ctx=contexts)
-        if not self.weight.shape[1]:
+        if not channels:
             return layer
         layer.cast(self.weight.dtype)
         pairs = [(i, i) for i in range(len(fixed))]
         pairs += [(len(fixed) + new, len(fixed) + old) for new, old in kept.items()]
         for new, old in ((layer.weight, self.weight), (layer.bias, self.bias)):
+            assert new is not None and old is not None
             values = new.data(contexts[0]).asnumpy()
             source = old.data(contexts[0]).asnumpy().reshape(anchors, -1, *values.shape[1:])
             for to, row in pairs:

@@ -32,7 +32,7 @@ class CenterNet(Detector):
         kwargs.setdefault("post_nms", topk)
         super().__init__(classes, nms_thresh, **kwargs)
         self.topk = topk
-        outputs = [
+        outputs: list[tuple[Any, ...]] = [
             ((), len(classes), HEAT_BIAS),
             ([side / STRIDE for side in typical_size],),
             ((0.5, 0.5),),

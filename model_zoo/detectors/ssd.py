@@ -34,7 +34,7 @@ class SSDAnchorGenerator(nn.HybridBlock):
         )
 
     def hybrid_forward(self, F: Any, x: Any, anchors: Any) -> Any:
-        return tiled(F, anchors[:, :, :1, :1], *x.shape[2:], self._step)
+        return tiled(F, anchors[:, :, :1, :1], x.shape[2], x.shape[3], self._step)
 
 
 class ConvPredictor(nn.HybridBlock):

@@ -129,10 +129,10 @@ class ImageSource:
         """
         form = shape[1:], shape[0]
         if split is None:
-            name = next(name for name in ("test", "val", "train") if name in self.splits)
-            images = self.read(name, *form)
+            first = next(name for name in ("test", "val", "train") if name in self.splits)
+            images = self.read(first, *form)
             seen, held = images.hold_out()
-            return held if name == "train" and seen.checksum() == trained_on else images
+            return held if first == "train" and seen.checksum() == trained_on else images
         name = standard_name(split) or split
         if name in ("train", "val") and "val" not in self.splits:
             return self.train_and_val(*form)[name == "val"]

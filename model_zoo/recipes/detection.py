@@ -68,9 +68,8 @@ class DetectionRecipe:
             _SIDES_ALLOWED[0] <= n <= _SIDES_ALLOWED[1] for n in settings.size
         ):
             raise RunError("the sides of --size must be from {} to {}".format(*_SIDES_ALLOWED))
-        training = open_detection(
-            settings.data, "train", settings.images, design and design["classes"]
-        )
+        classes = design["classes"] if design else None
+        training = open_detection(settings.data, "train", settings.images, classes)
         held_out = open_detection(settings.data, "val", settings.images, training.classes)
         if not any(len(sample.labels) for sample in training.samples):
             raise DataError(f"the training photos of {settings.data} have no objects")
@@ -94,7 +93,8 @@ class DetectionRecipe:
 
     def _sizes_in_training(self, data: DetectionData, settings: Settings) -> np.ndarray:
         sizes = np.tile(_relative_sizes(data), (4, 1)) * np.flip(settings.size or ())
-        zooms = np.random.default_rng(0).uniform(*np.log(self.augmentation.zoom), (len(sizes), 1))
+        least, most = np.log(self.augmentation.zoom)
+        zooms = np.random.default_rng(0).uniform(least, most, (len(sizes), 1))
         return np.asarray(sizes * np.exp(zooms))
 
 
@@ -121,7 +121,8 @@ class _Objective(nn.HybridBlock):
         self.net, self._losses = net, losses
 
     def hybrid_forward(self, F: Any, images: Any, *labels: Any) -> dict[str, Any]:
-        return self._losses(F, self.net, normalized(F, images), *labels)
+        with mx.autograd.train_mode():  # `infer_shape` traces in prediction mode.
+            return self._losses(F, self.net, normalized(F, images), *labels)
 
 
 class _Lesson:

@@ -84,8 +84,8 @@ class Loop:
     def _initialize(self) -> None:
         self._seed(-1)
         self._lesson.initialize(self._ctx)
-        with mx.autograd.train_mode():  # Weights whose shapes follow from the data appear now.
-            self._lesson.objective.infer_shape(*self._on_device(self._lesson.batch(0)))
+        # Weights whose shapes follow from the data appear now.
+        self._lesson.objective.infer_shape(*self._on_device(self._lesson.batch(0)))
 
     def _seed(self, step: int) -> None:
         """Each step has random numbers of its own, so a checkpoint need not hold a generator."""

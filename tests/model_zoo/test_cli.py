@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import hybrid as mx
 from hybrid.gluon import nn
-from model_zoo import classify
+from model_zoo import classify, demo
 from model_zoo.cli import app
 
 
@@ -80,7 +80,10 @@ def test_unknown_model_lists_the_known_ones():
     assert "resnet50_v1b" in result.stderr
 
 
-def test_demo_finds_that_the_losses_agree():
-    result = invoke("demo", "--steps", "3")
+def test_demo_finds_that_the_losses_agree_and_saves_a_picture(monkeypatch):
+    monkeypatch.setitem(demo.SETTINGS, "size", (32, 32))
+    monkeypatch.setitem(demo.SETTINGS, "batch_size", 2)
+    result = invoke("demo", "--steps", "2", "--out", "shapes.png")
     assert result.exit_code == 0
     assert "The losses agree" in result.stdout
+    assert Image.open("shapes.png").width > 500
