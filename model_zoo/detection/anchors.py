@@ -26,6 +26,22 @@ def tiled(F: Any, first_cell: Any, height: int, width: int, step: float) -> Any:
     return (first_cell.reshape((1, 1, -1, 4)) + shifts).reshape((1, -1, 4))
 
 
+def stored_anchors(
+    shapes: Shapes, cells: int, step: float, offset: Sequence[float] = (0.5, 0.5)
+) -> np.ndarray:
+    """Centres (cells, cells, anchors, 4) for a square map. `offset` is the (x, y) in a cell."""
+    table = np.empty((cells, cells, len(shapes), 4), np.float32)
+    table[..., :2] = (np.mgrid[:cells, :cells].T[:, :, None] + np.asarray(offset)) * step
+    table[..., 2:] = shapes
+    return table
+
+
+def clipped(F: Any, anchors: Any, height: int, width: int) -> Any:
+    """As GluonCV clips: no centre lies outside the image, and no anchor is larger than it."""
+    limits = enumerate((width, height) * 2)
+    return F.concat(*(F.clip(anchors[..., i : i + 1], 0, limit) for i, limit in limits), dim=-1)
+
+
 def ssd_shapes(size: float, next_size: float, ratios: Sequence[float]) -> Shapes:
     """SSD's anchors for one level: two squares, and the smaller one in each other aspect ratio."""
     between = math.sqrt(size * next_size)

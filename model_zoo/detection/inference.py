@@ -15,6 +15,7 @@ from model_zoo.detection.detector import Detector
 from model_zoo.photos import as_rgb, read_photo
 
 _LONGEST_SIDE = 1024  # Where the photo's shape is kept, as in GluonCV.
+_GRAIN = 32  # Each size needs a plan of its own, so the longer side is a multiple of this.
 
 
 class Detection(NamedTuple):
@@ -46,9 +47,9 @@ class _OnBytes(nn.HybridBlock):
 class PhotoDetector:
     """A detector with its preprocessing.
 
-    Photos are stretched to `size`, a height and a width. If it is one number, they keep their
-    shape, and that is the shorter side. Darknet's models take pixels from 0 to 1, resized with no
-    antialiasing.
+    Photos are stretched to `size`, a height and a width. If it is one number, they nearly keep
+    their shape, and that is the shorter side. Darknet's models take pixels from 0 to 1, resized
+    with no antialiasing.
     """
 
     def __init__(
@@ -87,7 +88,12 @@ class PhotoDetector:
         if isinstance(self._size, int):
             scale = min(self._size / min(photo.size), _LONGEST_SIDE / max(photo.size))
             least = min(self._size, 300)  # SSD's last layers leave nothing of a smaller image.
-            width, height = (max(round(side * scale), least) for side in photo.size)
+            width, height = (
+                self._size
+                if round(side * scale) == self._size
+                else max(round(side * scale / _GRAIN) * _GRAIN, least)
+                for side in photo.size
+            )
         else:
             height, width = self._size
         if not self._is_darknet:

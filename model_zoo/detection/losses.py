@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from model_zoo.detection.matching import hard_negatives
-from model_zoo.detection.targets import SsdTargets, YoloTargets
+from model_zoo.detection.targets import SsdTargets, YoloTargets, mined
 
 
 def _per_image(F: Any, x: Any) -> Any:
@@ -32,12 +31,10 @@ def ssd_losses(
     With `fewest_negatives`, an image with no objects still teaches background.
     """
     is_positive = targets.classes > 0
-    positives = F.sum(is_positive, axis=1, keepdims=True)
     errors = -F.pick(F.log_softmax(class_logits), targets.classes)
-    negatives = F.maximum(positives * negatives_per_positive, fewest_negatives)
-    counts = is_positive + hard_negatives(F, errors, targets.classes == 0, negatives)
+    counts = mined(F, targets, class_logits, negatives_per_positive, fewest_negatives).classes >= 0
     misses = F.smooth_l1(offsets - targets.offsets, scalar=1) * is_positive.expand_dims(2)
-    total = F.maximum(F.sum(positives), max(fewest_negatives, 1))
+    total = F.maximum(F.sum(is_positive), max(fewest_negatives, 1))
     return _per_image(F, errors * counts) / total, _per_image(F, misses) / total
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from model_zoo.detection.boxes import pairwise_iou, shape_iou, sizes_of, to_centres, to_corners
 from model_zoo.detection.coders import encode_offsets
-from model_zoo.detection.matching import match_anchors
+from model_zoo.detection.matching import hard_negatives, match_anchors
 from model_zoo.detection.tables import owners, positions, running_max, take_rows
 
 
@@ -18,7 +18,7 @@ def _rows_or_zeros(F: Any, table: Any, rows: Any) -> Any:
 
 
 class SsdTargets(NamedTuple):
-    classes: Any  # (batch, anchors): 0 for background, and otherwise the id plus 1.
+    classes: Any  # (batch, anchors): the id plus 1, 0 for background, or -1 to ignore.
     offsets: Any  # (batch, anchors, 4): zero for background.
 
 
@@ -31,6 +31,17 @@ def ssd_targets(F: Any, anchors: Any, boxes: Any, ids: Any, threshold: float = 0
     is_matched = F.broadcast_like((matches >= 0).expand_dims(2), offsets)
     classes = _rows_or_zeros(F, ids + 1, matches).reshape((0, -1))
     return SsdTargets(classes, F.where(is_matched, offsets, F.zeros_like(offsets)))
+
+
+def mined(
+    F: Any, targets: SsdTargets, class_logits: Any, per_positive: float = 3, fewest: int = 0
+) -> SsdTargets:
+    """Of each image's background anchors, ignore all but those that are predicted worst."""
+    is_background = targets.classes == 0
+    positives = F.sum(targets.classes > 0, axis=1, keepdims=True)
+    errors = -F.log_softmax(class_logits)[..., 0]
+    hard = hard_negatives(F, errors, is_background, F.maximum(positives * per_positive, fewest))
+    return targets._replace(classes=targets.classes - is_background + hard)
 
 
 class YoloLevel(NamedTuple):

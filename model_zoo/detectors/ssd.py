@@ -8,7 +8,7 @@ import numpy as np
 import hybrid as mx
 from hybrid.gluon import nn
 from model_zoo.backbones import get_backbone
-from model_zoo.detection.anchors import Shapes, ssd_shapes, tiled
+from model_zoo.detection.anchors import Shapes, ssd_shapes, stored_anchors, tiled
 from model_zoo.detection.coders import decode_offsets
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, conv_norm
@@ -26,12 +26,8 @@ class SSDAnchorGenerator(nn.HybridBlock):
     def __init__(self, index: int, shapes: Shapes, step: float, stored: int) -> None:
         super().__init__()
         self._step = step
-        table = np.empty((stored, stored, len(shapes), 4), np.float32)
-        table[..., 2:] = shapes
-        table[..., :2] = (np.mgrid[:stored, :stored].T[:, :, None] + 0.5) * step
-        self.anchors = self.params.get_constant(
-            f"anchor_{index}", table.reshape(1, 1, stored, stored, -1)
-        )
+        table = stored_anchors(shapes, stored, step).reshape(1, 1, stored, stored, -1)
+        self.anchors = self.params.get_constant(f"anchor_{index}", table)
 
     def hybrid_forward(self, F: Any, x: Any, anchors: Any) -> Any:
         return tiled(F, anchors[:, :, :1, :1], x.shape[2], x.shape[3], self._step)

@@ -65,6 +65,7 @@ class Loop:
         ]
         self._validation, self._saving = _Chore(_VALIDATION_SHARE), _Chore(_SAVING_SHARE)
         self._waited = 0.0  # For data, since the last row.
+        self._first_step: tuple[float, float] | None = None  # The share done, and the seconds.
         earlier = folder.progress()
         self._progress = earlier or Progress()
         self._started = started - self._progress.seconds
@@ -105,6 +106,14 @@ class Loop:
         by_time = (self._seconds() + 2 * self._validation.cost + self._saving.cost) / 60
         return min(1, max(by_steps / (epochs or math.inf), by_time / (minutes or math.inf)))
 
+    def _seconds_left(self, done: float) -> float:
+        """By the pace since the first step, which had to compile."""
+        if self._first_step is None or done <= self._first_step[0]:
+            self._first_step = done, self._seconds()
+            return self._seconds() * (1 - done) / done
+        done_then, seconds_then = self._first_step
+        return (self._seconds() - seconds_then) * (1 - done) / (done - done_then)
+
     def run(self, report: Callable[[Status], None], is_extended: bool) -> None:
         """`is_extended` says that the run was given new epochs or minutes."""
         progress, lesson = self._progress, self._lesson
@@ -126,7 +135,7 @@ class Loop:
                 if progress.finished or stops or is_overdue or (row and self._saving.is_due()):
                     self._save()
                 done, epoch = self._done(), progress.step / lesson.steps_per_epoch
-                report(Status(done, self._seconds() * (1 - done) / done, epoch, loss, row))
+                report(Status(done, self._seconds_left(done), epoch, loss, row))
                 if stops:
                     raise KeyboardInterrupt
 
@@ -155,7 +164,7 @@ class Loop:
     def _divergence(self, what: str) -> RunError:
         return RunError(
             f"{what} at step {self._progress.step + 1}, so training stopped. The last good weights "
-            f"are in {self._folder.last}. Try a lower --lr"
+            f"are in {self._folder.last}. Try a lower --lr in a new run"
         )
 
     def _check_weights(self) -> None:
