@@ -72,6 +72,7 @@ def load(fname: FileName) -> Any:
     An array saved from a GPU goes back to it if this machine has it, and otherwise to `cpu(0)`.
     """
     with open_to_read(fname) as file:
+        assert isinstance(file, io.BufferedIOBase)  # Unlike BinaryIO, it declares `readinto`.
         return _load(file if file.seekable() else io.BytesIO(file.read()), os.fspath(fname))
 
 

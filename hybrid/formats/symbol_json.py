@@ -145,10 +145,11 @@ def _document(text: str | bytes) -> object:
 
 
 def refusals(text: bytes) -> list[tuple[int, str]]:
-    """Why each node that cannot be loaded is refused, with how many nodes come before it."""
+    """Each reason to refuse a node, with how many nodes come before the first that it hits."""
     document = _document(text)
     nodes: list[OpNode] = []
-    found, written, version = [], 0, _version(document)
+    found: dict[tuple[str, str], list[tuple[int, str]]] = {}
+    written, version = 0, _version(document)
     anything = OpNode(None, "")
     anything.output_count = MOST_OUTPUTS
     for record in _records(document):
@@ -156,10 +157,13 @@ def refusals(text: bytes) -> list[tuple[int, str]]:
             nodes.append(_read_node(record, nodes, version))
         except MXNetError as reason:
             kind, name = _field(record, "op", str), _field(record, "name", str)
-            found.append((written, f"{kind} (node {name!r}): {str(reason).splitlines()[0]}"))
+            found.setdefault((kind, str(reason).splitlines()[0]), []).append((written, name))
             nodes.append(anything)
         written += 1 + sum(len(_records(inner)) for inner in _field(record, "subgraphs", list, []))
-    return found
+    return [
+        (place, f"{kind} (node {name!r}{f' and {len(rest)} more' if rest else ''}): {why}")
+        for (kind, why), ((place, name), *rest) in found.items()
+    ]
 
 
 def _records(document: object) -> list[Any]:
@@ -228,9 +232,7 @@ def _read_node(record: Any, nodes: list[OpNode], version: int, depth: int = 0) -
             raise FormatError("a variable cannot have inputs")
         return OpNode(None, name, {}, [], texts)
     if kind not in OPERATORS:
-        is_int8 = "quantize" in kind or "quantized" in texts
-        way_round = ". This is an int8 graph: load the float model instead" if is_int8 else ""
-        raise FormatError(f"the operator {kind!r:.200} is not supported{way_round}")
+        raise FormatError(f"the operator {kind!r:.200} is not supported{_way_round(kind, texts)}")
     # Files that keep the operator's attributes under "param" have only notes under "attr".
     remarks = _read_texts(record, "attr") if "param" in record else {}
     notes = {
@@ -249,6 +251,16 @@ def _read_node(record: Any, nodes: list[OpNode], version: int, depth: int = 0) -
         inputs += _unlisted_states(operator, name, names[len(inputs) :])
         _hand_notes_to_weights(notes, dict(zip(names, inputs, strict=False)))
     return OpNode(operator, name, attributes, inputs, notes)
+
+
+def _way_round(kind: str, texts: Mapping[str, str]) -> str:
+    if "quantize" in kind or "quantized" in texts:
+        return ". This is an int8 graph: load the float model instead"
+    if kind.startswith(("_sg_", "_TensorRT")):
+        return ". This graph was partitioned for a back end: load the model as it was before that"
+    if kind.startswith(("_np_", "_npi_", "_npx_")):
+        return ". It belongs to the NumPy interface (mx.np): export a model written with mx.nd"
+    return ""
 
 
 def _read_attributes(

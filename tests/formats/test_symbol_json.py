@@ -153,3 +153,11 @@ def test_stray_attributes_of_an_operator_that_has_none_are_dropped():
 def test_an_int8_graph_is_refused_with_the_way_round(op, attrs):
     with pytest.raises(mx.MXNetError, match="load the float model"):
         mx.sym.load_json(graph(X, node(op, "q", 0, attrs=attrs)))
+
+
+@pytest.mark.parametrize(
+    ("op", "feature"), [("_sg_mkldnn_conv", "back end"), ("_npi_add", "NumPy")]
+)
+def test_an_operator_of_a_left_out_feature_names_it(op, feature):
+    with pytest.raises(mx.MXNetError, match=feature):
+        mx.sym.load_json(graph(X, node(op, "q", 0)))
