@@ -18,6 +18,7 @@ from hybrid.compat import (
     gluon,
     image,
     io,
+    kvstore,
     log,
     metric,
     model,
@@ -34,6 +35,7 @@ from hybrid.compat import (
     visualization,
 )
 from hybrid.compat import image as img
+from hybrid.compat import kvstore as kv
 from hybrid.compat import module as mod
 from hybrid.compat import paths as _paths
 from hybrid.compat import random as rnd
@@ -78,6 +80,8 @@ __all__ = [
     "io",
     "is_np_array",
     "is_np_shape",
+    "kv",
+    "kvstore",
     "log",
     "lr_scheduler",
     "metric",

@@ -43,6 +43,7 @@ SPARSE = Feature(
     "Use dense arrays; convert saved ones in MXNet with tostype('default')",
     "nd.sparse sym.sparse",
     "gluon.Parameter.row_sparse_data gluon.Parameter.list_row_sparse_data "
+    "kv.KVStore.row_sparse_pull "
     "test_utils.rand_sparse_ndarray test_utils.create_sparse_array "
     "test_utils.create_sparse_array_zd test_utils.shuffle_csr_column_indices "
     "io.LibSVMIter gluon.contrib.nn.SparseEmbedding " + _in_contrib("SparseEmbedding getnnz"),
@@ -56,9 +57,10 @@ NUMPY = Feature(
     "nd.NDArray.as_np_ndarray sym.Symbol.as_np_ndarray",
 )
 KVSTORE = Feature(
-    "the parameter server (kvstore)",
-    "gluon.Trainer and mod.Module train on several devices of one machine without it",
-    "kv kvstore",
+    "the parameter server (a distributed kvstore)",
+    "Use kvstore='device', which trains on several devices of one machine",
+    "kvstore_server",
+    "kv.KVStoreServer kv.KVStoreBase kv.KVStore.set_gradient_compression",
 )
 MONITOR = Feature(
     "monitoring an executor",

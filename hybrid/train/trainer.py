@@ -37,7 +37,7 @@ class Trainer:
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        if kvstore is not None and kvstore not in _LOCAL_KVSTORES:
+        if kvstore is not None and getattr(kvstore, "type", kvstore) not in _LOCAL_KVSTORES:
             raise ValueError(
                 f"kvstore={kvstore!r} is not supported: training runs in one process. "
                 f"Use one of {', '.join(map(repr, _LOCAL_KVSTORES))} or None"

@@ -23,7 +23,8 @@ def check(path):
         ("from mxnet.gluon import nn as n\nlayers = n\nlayers.No", ["3: mxnet.gluon.nn.No"]),
         ("from mxnet.gluon.nn import (\n Dense,\n No)", ["3: mxnet.gluon.nn.No"]),
         ("from mxnet import *\nnd.sparse.zeros(1)", ["2: mxnet.nd.sparse.zeros"]),
-        ("def f():\n mx.kv.create()\nimport mxnet as mx", ["2: mxnet.kv.create"]),
+        ("def f():\n mx.np.ones()\nimport mxnet as mx", ["2: mxnet.np.ones"]),
+        ("from mxnet import kv\nkv.create('device')\nkv.create('dist')", ["3: kvstore='dist'"]),
         ("def hybrid_forward(self, G, x):\n G.relu(G.contrib.no(x))", ["2: F.contrib.no"]),
         ("from mxnet import nd\nnd.ones(1).tostype('csr')", ["2: stype='csr'"]),
         ("import mxnet\nnet.optimize_for(x)", ["2: .optimize_for"]),
@@ -50,19 +51,20 @@ def test_notebook_cells_share_their_imports(tmp_path):
     assert check(tmp_path) == (1, ["a.ipynb:cell 3:1: mxnet.no"])
 
 
-def test_every_refused_node_of_a_graph_is_listed_as_plain_text(tmp_path):
+def test_every_reason_to_refuse_a_graph_is_listed_once_as_plain_text(tmp_path):
     nodes = [
         {"op": "null", "name": "x", "inputs": []},
         {"op": "\x1b[2J[red]", "name": "a", "inputs": [[0, 0]]},
         {"op": "relu", "name": "b", "inputs": [[1, 3]]},
         {"op": "Activation", "name": "c", "attrs": {"act_type": "no"}, "inputs": [[2, 0]]},
+        {"op": "Activation", "name": "d", "attrs": {"act_type": "no"}, "inputs": [[3, 0]]},
     ]
     text = '{"nodes": [\n' + ",\n".join(map(json.dumps, nodes)) + '], "heads": [[3, 0]]}'
     (tmp_path / "a.json").write_text(text)
     (tmp_path / "labels.json").write_text("[]")
     assert check(tmp_path) == (
         1,
-        [r"a.json:3: \x1b[2J[red] (node 'a')", "a.json:5: Activation (node 'c')"],
+        [r"a.json:3: \x1b[2J[red] (node 'a')", "a.json:5: Activation (node 'c' and 1 more)"],
     )
 
 

@@ -148,6 +148,11 @@ def _arguments(call: ast.Call) -> Iterator[tuple[int, str]]:
     given = [(keyword.arg, keyword.value) for keyword in call.keywords]
     if isinstance(call.func, ast.Attribute) and call.func.attr == "tostype":
         given += [("stype", argument) for argument in call.args]
+    match call.func:
+        case ast.Attribute(
+            ast.Name("kv" | "kvstore") | ast.Attribute(_, "kv" | "kvstore"), "create"
+        ):
+            given = [("kvstore", argument) for argument in (*call.args, *dict(given).values())]
     for key, node in given:
         feature: Feature
         match key, node.value if isinstance(node, ast.Constant) else None:

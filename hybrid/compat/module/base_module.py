@@ -12,6 +12,7 @@ import numpy as np
 
 from hybrid import ndarray as nd
 from hybrid.compat import io, metric
+from hybrid.compat.kvstore import KVStore
 from hybrid.compat.left_out import MONITOR, SPARSE
 from hybrid.compat.model import BatchEndParam, read_params, write_params
 from hybrid.core.errors import MXNetError, user_line
@@ -141,7 +142,7 @@ class BaseModule:
         eval_metric: Any = "acc",
         epoch_end_callback: Any = None,
         batch_end_callback: Any = None,
-        kvstore: str | None = "local",
+        kvstore: KVStore | str | None = "local",
         optimizer: Any = "sgd",
         optimizer_params: Any = (("learning_rate", 0.01),),
         eval_end_callback: Any = None,

@@ -10,6 +10,8 @@ from typing import Any
 from hybrid import ndarray as nd
 from hybrid.compat import io
 from hybrid.compat.executor import Requests, copy_into, requests_by_name
+from hybrid.compat.kvstore import KVStore
+from hybrid.compat.kvstore import create as create_store
 from hybrid.compat.left_out import KVSTORE, PLACEMENT
 from hybrid.compat.model import Params, load_checkpoint, save_checkpoint
 from hybrid.compat.module.base_module import BaseModule, NotReadyError
@@ -232,7 +234,7 @@ class Module(BaseModule):
 
     def init_optimizer(
         self,
-        kvstore: str | None = "local",
+        kvstore: KVStore | str | None = "local",
         optimizer: Optimizer | str = "sgd",
         optimizer_params: Any = (("learning_rate", 0.01),),
         force_init: bool = False,
@@ -242,8 +244,8 @@ class Module(BaseModule):
         if self.optimizer_initialized and not force_init:
             self.logger.warning("This module has an optimizer; pass force_init=True to replace it")
             return
-        if kvstore is not None and (not isinstance(kvstore, str) or "dist" in kvstore):
-            KVSTORE.refuse(f"kvstore={kvstore!r}")
+        if kvstore is not None and not isinstance(kvstore, KVStore):
+            create_store(kvstore)  # Refuses a type that needs a server.
         names = dict(enumerate(self._param_names))
         if isinstance(optimizer, str):
             options = {"rescale_grad": 1 / self._exec_group.batch_size} | dict(optimizer_params)
