@@ -3,12 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import networkx as nx
-
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Application, Kind
-from hybrid.core.dtypes import is_float
 from hybrid.core.graph import Graph, Node, Recorder, input_like, node_behind
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes
@@ -35,7 +32,7 @@ class Gradients:
 
 
 def differentiate(
-    graph: Graph, ctx: Context, seeded: Sequence[int], wanted: Sequence[int], recorded: bool
+    graph: Graph, ctx: Context, seeded: Sequence[int], wanted: Sequence[int], recorded: bool = False
 ) -> Gradients:
     """Lay a tape over the graph's own nodes, and trace the reverse-mode walk along it."""
 
@@ -58,39 +55,32 @@ def differentiate(
     return Gradients(seeds, dict(sorted(grads.items())))
 
 
-def choose_saved(graph: Graph, ctx: Context, sources: Sequence[Collection[int]]) -> list[Node]:
-    """The forward values to keep, enough for a backward pass from any of the outputs.
+def choose_saved(graph: Graph, gradients: Gradients) -> list[Node]:
+    """The forward values to keep for these gradients.
 
     What reaches memory anyway is kept. Views and cheap arithmetic on top of it are done again.
     """
-    seeded = [i for i, node in enumerate(graph.outputs) if sources[i] and is_float(node.dtype)]
-    wanted = sorted(set().union(*sources))
-    gradients = differentiate(graph, ctx, seeded, wanted, recorded=False)
     backward = Graph(
         (*graph.inputs, *graph.nodes, *gradients.seeds), [*gradients.by_input.values()]
     )
     needed = {node for node in graph.nodes if backward.uses(node)}
     saved = []
+    in_memory: set[Node] = set()  # Read by a template, or more than once by a broadcast.
     for node in reversed(graph.nodes):
+        if node.kind is Kind.TEMPLATE or (node.kind is Kind.VIEW and node in in_memory):
+            in_memory.update(node.inputs)
+        elif node.kind is not Kind.VIEW:
+            in_memory.update(x for x in node.inputs if x.size < node.size)
         if node not in needed:
             continue
-        if _is_worth_keeping(node, graph.digraph):
+        if _is_worth_keeping(node, in_memory):
             saved.append(node)
         else:
             needed.update(node.inputs[:1] if node.kind is Kind.VIEW else node.inputs)
     return saved[::-1]
 
 
-def _is_worth_keeping(node: Node, digraph: "nx.DiGraph[Node]") -> bool:
-    if not isinstance(node.primitive, p.Elementwise):
-        return node.kind not in (Kind.VIEW, Kind.GENERATED)
-    if not node.primitive.cheap:
-        return True
-    pending = [node]
-    while pending:
-        for user in digraph.successors(pending.pop()):
-            if user.kind is Kind.VIEW:
-                pending.append(user)
-            elif user.kind is Kind.TEMPLATE or user.size > node.size:
-                return True
-    return False
+def _is_worth_keeping(node: Node, in_memory: Collection[Node]) -> bool:
+    if isinstance(node.primitive, p.Elementwise):
+        return node in in_memory or not node.primitive.cheap
+    return node.kind not in (Kind.VIEW, Kind.GENERATED)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hybrid.compiler import settings
-from hybrid.compiler.differentiate import choose_saved, differentiate, tracked_sources
+from hybrid.compiler.differentiate import Gradients, choose_saved, differentiate, tracked_sources
 from hybrid.compiler.hoist import Shared
 from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
 from hybrid.core.context import Context
 from hybrid.core.dtypes import is_float
-from hybrid.core.graph import Graph, Recorder
-from hybrid.core.state import Modes, state
+from hybrid.core.graph import Graph, Node, graph_of_function, without_collection
+from hybrid.core.state import state
 from hybrid.core.value import Origin, Spec, Value
 
 Key = tuple[tuple[int, ...], tuple[int, ...]]  # (outputs with a gradient, inputs that want one)
@@ -30,17 +31,31 @@ class Function:
         strict: bool,
         stable: Mapping[int, Any] | None = None,
         shared: Shared | None = None,
+        tune: bool = False,
     ) -> None:
-        self._graph, self._ctx, self._strict = graph, ctx, strict
+        self._graph, self._ctx, self._strict, self._tune = graph, ctx, strict, tune
         self.sources = tracked_sources(graph, tracked)
         self._is_recorded = any(self.sources)
-        self._saved = choose_saved(graph, ctx, self.sources) if self._is_recorded else []
+        self._saved: list[Node] = []
+        self._trial: dict[Key, Gradients] = {}
+        if self._is_recorded:  # From every output: enough for any backward pass, and the usual one.
+            pairs = enumerate(zip(graph.outputs, self.sources, strict=True))
+            seeded = tuple(i for i, (node, sources) in pairs if sources and is_float(node.dtype))
+            key = seeded, tuple(sorted(set().union(*self.sources)))
+            self._trial[key] = differentiate(graph, ctx, *key)
+            self._saved = choose_saved(graph, self._trial[key])
         # Weights that are being trained change between any two calls.
         stable = {} if self._is_recorded or stable is None else stable
-        request = Request(ctx, strict, stable, shared or Shared(), private_outputs=len(self._saved))
+        request = Request(ctx, strict, stable, shared or Shared(), {}, len(self._saved), tune)
         self.plan = compile_plan(Graph(graph.inputs, (*graph.outputs, *self._saved)), request)
         self.backward_plans: dict[Key, tuple[Plan, list[int]]] = {}
         self._derivatives: dict[tuple[Key, tuple[bool, ...]], tuple[Function, list[int]]] = {}
+
+    def with_owners(self, stable: Mapping[int, Any]) -> Function:
+        """The same code for other stable inputs, at the same positions."""
+        twin = copy.copy(self)
+        twin.plan = self.plan.with_owners(stable)
+        return twin
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         results = self.plan(inputs)
@@ -56,14 +71,18 @@ class Function:
     def backward(self, key: Key, values: Sequence[Value]) -> dict[int, Value]:
         """Gradients by input, from the call's inputs, its saved values and the seeds."""
         if key not in self.backward_plans:
-            gradients = differentiate(self._graph, self._ctx, *key, recorded=False)
-            inputs = (*self._graph.inputs, *self._saved, *gradients.seeds)
-            strides = dict(enumerate(self.plan.private_strides, len(self._graph.inputs)))
-            request = Request(self._ctx, self._strict, input_strides=strides)
-            plan = compile_plan(Graph(inputs, [*gradients.by_input.values()]), request)
-            self.backward_plans[key] = plan, list(gradients.by_input)
+            self.backward_plans[key] = self._compile_backward(key)
         plan, positions = self.backward_plans[key]
         return dict(zip(positions, plan(values), strict=True))
+
+    @without_collection()
+    def _compile_backward(self, key: Key) -> tuple[Plan, list[int]]:
+        gradients = self._trial.pop(key, None) or differentiate(self._graph, self._ctx, *key)
+        inputs = (*self._graph.inputs, *self._saved, *gradients.seeds)
+        strides = dict(enumerate(self.plan.private_strides, len(self._graph.inputs)))
+        request = Request(self._ctx, self._strict, input_strides=strides, tune=self._tune)
+        plan = compile_plan(Graph(inputs, [*gradients.by_input.values()]), request)
+        return plan, list(gradients.by_input)
 
     def recorded_backward(self, key: Key, values: Sequence[Value]) -> dict[int, Value]:
         """The same from the inputs and seeds alone, as a function that is itself on the tape."""
@@ -107,9 +126,7 @@ def jit(function: Callable[..., Sequence[Value]]) -> Callable[..., tuple[Value, 
 
     @functools.lru_cache(maxsize=1024)
     def plan_for(ctx: Context, *specs: Spec) -> Plan:
-        recorder = Recorder()
-        with Modes(recorder=recorder, trace=None, recording=False):
-            graph = recorder.graph(function(*[recorder.lift(Value(*spec, ctx)) for spec in specs]))
+        graph = graph_of_function(function, specs, ctx)
         return compile_plan(graph, Request(ctx, settings.strict_by_default()))
 
     def run(*values: Value) -> tuple[Value, ...]:

@@ -51,8 +51,10 @@ class _Group:
 
 def fuse(layout: Layout) -> list[Kernel]:
     fuser = _Fuser(layout.views)
+    inputs = set(layout.given)
     for node in layout.views:
-        fuser.add(node)
+        if node not in inputs:
+            fuser.add(node)
     groups = sorted({m.group for m in fuser.members.values()}, key=lambda group: group.time)
     return [fuser.kernel(group) for group in groups]
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
+from hybrid.compiler.outline import Outline
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind
 from hybrid.core.graph import Graph, Node
@@ -61,22 +62,22 @@ class Shared:
 
 
 class Hoisted:
-    """The results of `graph`, kept up to date. `owners` identifies its inputs across plans."""
+    """The results of a graph, kept up to date. `owners` identifies its inputs across plans."""
 
     def __init__(
         self,
-        graph: Graph,
-        run: Callable[[Sequence[Value]], list[Array]],
+        outline: Outline,
+        run: Callable[[Sequence[Array]], list[Array]],
+        reads: list[int],
         owners: Mapping[int, Any],
         shared: Shared,
     ) -> None:
-        self._run, self._shared = run, shared
-        self._positions = [i for i, node in enumerate(graph.inputs) if graph.uses(node)]
-        terms = {graph.inputs[i]: shared.term("input", owners[i]) for i in self._positions}
+        self._run, self._positions, self._shared = run, reads, shared
+        terms = {i: shared.term("input", owners[i]) for i in reads}
         self._sources = list(terms.values())
-        for node in graph.nodes:
-            terms[node] = shared.term(node.primitive, *[terms[x] for x in node.inputs])
-        self._results = [terms[node] for node in graph.outputs]
+        for number, (label, operands) in enumerate(outline.steps, outline.inputs):
+            terms[number] = shared.term(label, *[terms[i] for i in operands])
+        self._results = [terms[number] for number in outline.outputs]
         self._seen: tuple[int, list[Version]] | None = None
 
     def arrays(self, inputs: Sequence[Value]) -> list[Array]:
@@ -92,7 +93,8 @@ class Hoisted:
             term.version = version
         epoch = self._shared.epoch
         if any(term.epoch != epoch for term in self._results):
-            for term, array in zip(self._results, self._run(inputs), strict=True):
+            arrays = self._run([inputs[i].read() for i in self._positions])
+            for term, array in zip(self._results, arrays, strict=True):
                 if term.epoch != epoch:
                     term.array, term.epoch = array, epoch
         self._seen = epoch, versions

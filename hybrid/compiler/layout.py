@@ -23,6 +23,7 @@ class Layout:
     """Nodes in program order, each with its view."""
 
     views: dict[Node, View] = field(default_factory=dict)
+    given: Sequence[Node] = ()  # The inputs. What lies behind them belongs to an earlier plan.
     inputs: list[View] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
 
@@ -43,6 +44,7 @@ def lay_out(
     """The first `public_outputs` outputs are row-major. The rest keep the order they come in."""
     placer = _Placer(needs_adjacent_channels)
     layout, new = placer.layout, {}
+    layout.given = graph.inputs
     for i, node in enumerate(graph.inputs):
         view = new_view(node.dtype, node.shape, range(len(node.shape)), Role.INPUT)
         layout.views[node] = view._replace(strides=input_strides.get(i, view.strides))

@@ -1,44 +1,33 @@
-"""The pipeline from a primitive graph to something that runs."""
+"""Plans: graphs that are ready to run, with whatever cannot be a kernel kept in its place."""
 
+import copy
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
-from hybrid.compiler import settings
+from hybrid.compiler import profile, settings
 from hybrid.compiler.backend import Backend
 from hybrid.compiler.cpu import CpuBackend, NoCompilerError
+from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cuda import CudaBackend
-from hybrid.compiler.fuse import fuse
-from hybrid.compiler.hoist import Hoisted, Shared, hoistable
+from hybrid.compiler.hoist import Hoisted
 from hybrid.compiler.kernel import Kernel
-from hybrid.compiler.layout import lay_out
-from hybrid.compiler.rewrite import rewrite
-from hybrid.compiler.shorten import shorten
+from hybrid.compiler.pipeline import Request, run_passes, simplify
 from hybrid.compiler.stages import cut_into_stages
+from hybrid.compiler.stored import load_or_compile
 from hybrid.core import primitives as p
-from hybrid.core.context import Context, computing_on
+from hybrid.core.context import Array, Context, computing_on
 from hybrid.core.dispatch import Kind, apply
 from hybrid.core.errors import NotCompiledError, NotCompiledWarning, user_line
-from hybrid.core.graph import Graph, Node
+from hybrid.core.graph import Graph, Node, without_collection
 from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Value
 
+__all__ = ["Plan", "Request", "compile_plan", "row_major"]
+
 _warned_of_compiler = False
-
-
-@dataclass(frozen=True)
-class Request:
-    """How a graph will be called."""
-
-    ctx: Context
-    strict: bool
-    # Inputs that seldom change, each with an object that identifies it in other plans.
-    stable: Mapping[int, Any] = field(default_factory=dict)
-    shared: Shared = field(default_factory=Shared)
-    # Inputs that an earlier plan left in a layout of its own.
-    input_strides: Mapping[int, Shape] = field(default_factory=dict)
-    private_outputs: int = 0  # How many of the last outputs only a later plan will read.
 
 
 class Plan:
@@ -46,69 +35,105 @@ class Plan:
 
     def __init__(self, graph: Graph, ctx: Context) -> None:
         self.graph, self._ctx = graph, ctx
-        self.kernels: list[Kernel] = []  # What runs on every call.
         self.sources: list[str] = []  # The generated code, that of hoisted work included.
         self.arena_size = 0
         self.private_strides: list[Shape] = []
+        self._parts: list[Plan] = []
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """What runs on every call."""
+        return [kernel for part in self._parts for kernel in part.kernels]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         return self.graph.evaluate(inputs, self._ctx)
+
+    def bind(
+        self, inputs: Sequence[Value], free: int
+    ) -> Callable[[list[Array]], list[Array]] | None:
+        """Itself as a function from the first `free` inputs' arrays to flat ones, if it can be."""
+        return None
+
+    def with_owners(self, stable: Mapping[int, Any]) -> "Plan":
+        """The same code for other stable inputs, at the same positions."""
+        twin = copy.copy(self)
+        twin._parts = [part.with_owners(stable) for part in self._parts]
+        return twin
+
+    @staticmethod
+    def of_parts(graph: Graph, ctx: Context, parts: Sequence["Plan"]) -> "Plan":
+        """What describes a graph that its caller runs piece by piece."""
+        whole = Plan(graph, ctx)
+        for part in parts:
+            whole._include(part)
+        return whole
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.kernels)) if self.kernels else str(self.graph)
 
     def _include(self, part: "Plan") -> None:
-        self.kernels = self.kernels + part.kernels
+        self._parts.append(part)
         self.sources = list(dict.fromkeys(self.sources + part.sources))
         self.arena_size = max(self.arena_size, part.arena_size)
 
 
 class _CompiledPlan(Plan):
-    def __init__(self, graph: Graph, request: Request, backend: Backend, hoists: bool) -> None:
+    def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
         super().__init__(graph, request.ctx)
-        strides = {graph.inputs[i]: given for i, given in request.input_strides.items()}
-        hoisted = hoistable(graph, request.stable) if hoists else []
-        self._hoisted = None
-        if hoisted:
-            once = Graph(graph.inputs, hoisted)
-            settings.show("hoist", once)
-            private = Request(request.ctx, request.strict, private_outputs=len(hoisted))
-            earlier = _CompiledPlan(once, private, backend, hoists=False)
-            self._hoisted = Hoisted(once, earlier._arrays, request.stable, request.shared)
-            strides.update(zip(hoisted, earlier.private_strides, strict=True))
-            self.sources = earlier.sources
-
-        rest = Graph((*graph.inputs, *hoisted), graph.outputs)
-        read = {source for node in rest.nodes for source in node.inputs}.union(rest.outputs)
-        self._used = [i for i, node in enumerate(graph.inputs) if node in read]
-        rest = Graph((*(graph.inputs[i] for i in self._used), *hoisted), graph.outputs)
-        input_strides = {i: strides[node] for i, node in enumerate(rest.inputs) if node in strides}
-        rest = rest.map(Node.on)  # Hoisted nodes become plain inputs.
+        self._request, self._backend = request, backend
+        if isinstance(backend, CpuBackend):
+            compiled = load_or_compile(graph, request, backend)
+        else:
+            compiled = run_passes(graph, request, backend)
+        call, once = compiled.call, compiled.once
+        self._executable, self._reads, self._kernels = call.executable, call.reads, call.kernels
         self._public = len(graph.outputs) - request.private_outputs
-        layout = lay_out(rest, input_strides, self._public, backend.needs_adjacent_channels)
-        settings.show("layout", layout)
-        self.private_strides = [view.strides for view in layout.outputs[self._public :]]
-        self.kernels = fuse(layout)
-        settings.show("fuse", self)
-        self._executable = backend.build(self.kernels, layout)
-        settings.show("print", "\n".join(self._executable.sources))
-        self.sources = list(dict.fromkeys(self.sources + self._executable.sources))
-        self.arena_size = self._executable.arena_size
+        self.private_strides, self.arena_size = call.private_strides, call.executable.arena_size
+        earlier = once.executable.sources if once else []
+        self.sources = list(dict.fromkeys(earlier + call.executable.sources))
+        self._hoist: Callable[[Mapping[int, Any]], Hoisted] | None = None
+        if once is not None and compiled.hoisted is not None:
+            self._hoist = partial(
+                Hoisted, compiled.hoisted, once.executable, once.reads, shared=request.shared
+            )
+        self._hoisted = self._hoist and self._hoist(request.stable)
 
-    def _arrays(self, inputs: Sequence[Value]) -> list[Any]:
-        arrays = [inputs[i].read() for i in self._used]
-        return self._executable(arrays + self._hoisted.arrays(inputs) if self._hoisted else arrays)
+    def with_owners(self, stable: Mapping[int, Any]) -> Plan:
+        twin = copy.copy(self)
+        twin._hoisted = self._hoist and self._hoist(stable)
+        return twin
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        if self._kernels is None:  # It came from the disk.
+            return run_passes(self.graph, self._request, self._backend).call.kernels or []
+        return self._kernels
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        arrays, timings = self._arrays(inputs), profile.active.timings
+        if timings is not None and isinstance(self._executable, CpuExecutable):
+            results, seconds = self._executable.timed(arrays)
+            timings += map(profile.Timing, self.kernels, seconds)
+        else:
+            results = self._executable(arrays)
         # A private output keeps its flat array, whose layout only the next plan knows.
+        ctx, public = self._ctx, self._public
         return [
-            Value(
-                n.shape, n.dtype, self._ctx, array.reshape(n.shape) if i < self._public else array
-            )
-            for i, (n, array) in enumerate(
-                zip(self.graph.outputs, self._arrays(inputs), strict=True)
-            )
+            Value(n.shape, n.dtype, ctx, array.reshape(n.shape) if i < public else array)
+            for i, (n, array) in enumerate(zip(self.graph.outputs, results, strict=True))
         ]
+
+    def bind(
+        self, inputs: Sequence[Value], free: int
+    ) -> Callable[[list[Array]], list[Array]] | None:
+        if self._reads[:free] != list(range(free)):
+            return None
+        run, fixed = self._executable.__call__, self._arrays(inputs)[free:]
+        return lambda arrays: run(arrays + fixed)
+
+    def _arrays(self, inputs: Sequence[Value]) -> list[Array]:
+        arrays = [inputs[i].read() for i in self._reads]
+        return arrays + self._hoisted.arrays(inputs) if self._hoisted else arrays
 
 
 class _CheckedPlan(Plan):
@@ -127,12 +152,11 @@ class _CheckedPlan(Plan):
             return inputs[0]
 
         rest = graph.map(lift_check)
-        self._rest = _compile(Graph(rest.inputs, (*evidence, *rest.outputs)), request, backend)
-        self._include(self._rest)
-        self.private_strides = self._rest.private_strides
+        self._include(_compile(Graph(rest.inputs, (*evidence, *rest.outputs)), request, backend))
+        self.private_strides = self._parts[0].private_strides
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
-        results = iter(self._rest(inputs))
+        results = iter(self._parts[0](inputs))
         for check in self._checks:
             check.check(next(results).data, next(results).data)
         return list(results)
@@ -146,13 +170,12 @@ class _StagedPlan(Plan):
         strided = {graph.inputs[i] for i in request.input_strides}
         self._stages = cut_into_stages(graph, set(graph.inputs) - strided - set(graph.outputs))
         public = replace(request, private_outputs=0)
-        self._plans = [_compile(stage.graph, public, backend) for stage in self._stages]
-        for plan in self._plans:
-            self._include(plan)
+        for stage in self._stages:
+            self._include(_compile(stage.graph, public, backend))
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(self.graph.inputs, inputs, strict=True))
-        for (graph, opaque), plan in zip(self._stages, self._plans, strict=True):
+        for (graph, opaque), plan in zip(self._stages, self._parts, strict=True):
             earlier = [values[node] for node in graph.inputs[len(inputs) :]]
             values.update(zip(graph.outputs, plan([*inputs, *earlier]), strict=True))
             with Modes(recording=False, recorder=None):
@@ -170,19 +193,19 @@ def row_major(value: Value) -> Value:
     return copied.with_origin(value.origin, value.port)
 
 
+@without_collection()
 def compile_plan(graph: Graph, request: Request) -> Plan:
     """Inputs must be row-major, but for those in `request.input_strides`."""
     try:
-        backend: Backend = (
-            CudaBackend(request.ctx) if request.ctx.device_type == "gpu" else CpuBackend()
-        )
+        is_gpu = request.ctx.device_type == "gpu"
+        backend: Backend = CudaBackend(request.ctx) if is_gpu else CpuBackend(request.tune)
     except NoCompilerError as reason:
         _report_missing_compiler(str(reason), request.strict)
         return Plan(graph, request.ctx)
     settings.show("trace", graph)
-    if settings.is_enabled("rewrite"):
-        graph = shorten(rewrite(graph, request.stable))
-        settings.show("rewrite", graph)
+    if not any(node.primitive.kind in (Kind.OPAQUE, Kind.CHECK) for node in graph.nodes):
+        return _CompiledPlan(graph, request, backend)
+    graph = simplify(graph, request)
     for node in graph.nodes if request.strict else ():
         if isinstance(node.primitive, p.Opaque) and not node.primitive.allowed_when_strict:
             raise NotCompiledError(f"{node.primitive.name} has no kernel (at {user_line()})")
@@ -193,11 +216,7 @@ def _compile(graph: Graph, request: Request, backend: Backend) -> Plan:
     kinds = {node.kind for node in graph.nodes}
     if Kind.OPAQUE in kinds:
         return _StagedPlan(graph, request, backend)
-    if Kind.CHECK in kinds:
-        return _CheckedPlan(graph, request, backend)
-    graph = backend.select(graph, request.stable)
-    settings.show("select", graph)
-    return _CompiledPlan(graph, request, backend, settings.is_enabled("hoist"))
+    return (_CheckedPlan if Kind.CHECK in kinds else _CompiledPlan)(graph, request, backend)
 
 
 def _report_missing_compiler(reason: str, strict: bool) -> None:

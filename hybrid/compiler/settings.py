@@ -8,7 +8,10 @@ import platformdirs
 
 from hybrid.core.errors import MXNetError
 
-OPTIONAL_STAGES = ("rewrite", "winograd", "hoist", "layout", "fuse", "memory", "eager")
+OPTIONAL_STAGES = (
+    *("repeats", "rewrite", "winograd", "hoist", "layout", "fuse", "memory"),
+    *("store", "eager"),
+)
 
 
 def _is_set(name: str) -> bool:
@@ -26,9 +29,13 @@ def is_enabled(stage: str) -> bool:
     return stage not in disabled
 
 
-def show(stage: str, result: object) -> None:
-    if _is_set("HYBRID_DUMP"):
-        print(f"--- {stage}\n{result}", file=sys.stderr)
+def is_dumping() -> bool:
+    return _is_set("HYBRID_DUMP")
+
+
+def show(stage: str, *results: object) -> None:
+    if is_dumping():
+        print(f"--- {stage}", *results, sep="\n", file=sys.stderr)
 
 
 def cache_folder() -> Path:

@@ -53,6 +53,7 @@ class SplitFilterGrad(Primitive):
     window: p.Window
     groups: int
     splits: int
+    winograd: int = 0  # The side of a tile of y, if the sums are made in Winograd's domain.
     kind = Kind.TEMPLATE
     name = "filtergrad"
 

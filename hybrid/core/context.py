@@ -131,6 +131,8 @@ def computing_on(ctx: Context) -> AbstractContextManager[Any]:
 
 def to_device(host: np.ndarray, ctx: Context) -> Array:
     """`host` itself on a CPU, and a copy on a GPU."""
+    if ctx.device_type == "cpu":
+        return np.asarray(host)
     with computing_on(ctx):
         return array_module(ctx).asarray(host)
 

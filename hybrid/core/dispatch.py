@@ -6,6 +6,8 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from hybrid.core.context import Array, Context, array_module, computing_on, current_context
 from hybrid.core.dtypes import is_float
 from hybrid.core.errors import OperandError
@@ -91,6 +93,9 @@ def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> V
     shape, dtype = primitive.infer(*inputs)
     if state.recorder is not None:
         result = state.recorder.add(primitive, inputs, Spec(shape, dtype), ctx)
+    elif primitive.kind is Kind.VIEW and shape and ctx.device_type == "cpu":
+        data = primitive.compute(np, *[value.read() for value in inputs])
+        result = Value(shape, dtype, ctx, data, inputs[0].version)
     else:
         xp = array_module(ctx)
         executor = EXECUTORS.get(type(primitive))

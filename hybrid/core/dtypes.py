@@ -69,6 +69,8 @@ def math_dtype(dtype: DType) -> DType:
 
 def scalar(number: float, dtype: DType) -> np.ndarray:
     """`number` as a rank-0 array. Integer types truncate and wrap, as a C cast does."""
+    if type(number) in (int, float) and dtype == FLOAT32 and 1e-30 < abs(number) < 1e30:
+        return np.array(number, dtype)  # The usual case, in which NumPy cannot warn.
     with np.errstate(all="ignore"):
         exact = np.asarray(number)
         if dtype.kind in "iu":

@@ -46,6 +46,6 @@ def is_library_file(filename: str) -> bool:
 def user_line() -> str:
     """The innermost `file:line` on the stack that is outside this package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    while frame.f_code.co_filename.startswith(_PACKAGE) and (caller := frame.f_back):
+        frame = caller
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +22,22 @@ from hybrid.core.state import Modes, state
 from hybrid.core.value import Shaped, Spec, Value
 
 _serials = itertools.count()
+_MANY_OBJECTS = 100_000
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For building graphs. The cycle collector would walk their many live objects over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                gc.freeze()  # With the next line, this ages them all without a walk.
+                gc.unfreeze()
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -74,7 +94,7 @@ class Graph:
                 seen.add(node)
                 found.append(node)
                 pending.extend(node.inputs)
-        self.nodes = sorted(found, key=lambda node: node.serial)  # Without the inputs.
+        self.nodes = sorted(found, key=operator.attrgetter("serial"))  # Without the inputs.
 
     @cached_property
     def digraph(self) -> nx.DiGraph[Node]:
@@ -88,9 +108,20 @@ class Graph:
     def _output_set(self) -> frozenset[Node]:
         return frozenset(self.outputs)
 
+    @cached_property
+    def _uses(self) -> Counter[Node]:
+        readings = (x for node in self.nodes for x in node.inputs)
+        return Counter(itertools.chain(readings, self._output_set))
+
     def uses(self, node: Node) -> int:
-        """How many nodes read `node`. Being an output counts as one."""
-        return len(self.digraph.succ[node]) + (node in self._output_set)
+        """How often `node` is read. Being an output counts as once."""
+        return self._uses.get(node, 0)
+
+    def taking(self, inputs: Sequence[Node]) -> Graph:
+        """The same graph with another list of inputs, which has all those that it reads."""
+        graph = Graph(inputs, ())
+        graph.outputs, graph.nodes = self.outputs, self.nodes
+        return graph
 
     def map(self, replace: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
         """A new graph with `replace(node, its new inputs)` in place of each node."""
@@ -186,6 +217,15 @@ class Recorder:
                         None,
                     )
         self.values.clear()
+
+
+def graph_of_function(
+    function: Callable[..., Sequence[Value]], specs: Sequence[Spec], ctx: Context
+) -> Graph:
+    """The graph of a pure function of values, off the tape."""
+    recorder = Recorder()
+    with Modes(recorder=recorder, trace=None, recording=False):
+        return recorder.graph(function(*[recorder.lift(Value(*spec, ctx)) for spec in specs]))
 
 
 def node_behind(value: Value) -> Node:

@@ -12,7 +12,7 @@ import numpy as np
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dtypes import FLOAT64, DType, math_dtype
-from hybrid.core.primitives.elementwise import mix_bits
+from hybrid.core.primitives.elementwise import GOLDEN_GAMMA, MIXING_ROUNDS
 from hybrid.core.state import state
 from hybrid.core.value import Shape, Value, from_numpy
 
@@ -38,8 +38,11 @@ _lock = threading.Lock()
 
 
 def _hash(key: int, counter: int) -> int:
-    words = np.array([[key], [counter]], np.uint64).view(np.int64)
-    return int(mix_bits(np, *words)[0]) & _MASK
+    """`p.random_bits` on Python's integers, which are far quicker for one number."""
+    z = (key + (counter + 1) * GOLDEN_GAMMA) & _MASK
+    for shift, factor in MIXING_ROUNDS:
+        z = ((z ^ z >> shift) * factor) & _MASK
+    return z ^ z >> 31
 
 
 def _own_stream() -> _Stream:

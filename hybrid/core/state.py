@@ -10,11 +10,12 @@ if TYPE_CHECKING:
 
 
 class _State(threading.local):
-    recording = False  # Primitives go on the autograd tape.
-    training = False  # Dropout drops, and BatchNorm uses the batch's statistics.
-    recorder: Recorder | None = None  # Primitives are added to a graph instead of being computed.
-    trace: Any = None  # The trace of a block, which sees operators and arrays. It owns `recorder`.
-    resumed = False  # A trace broke, so code that was handed `F = sym` goes on eagerly.
+    def __init__(self) -> None:
+        self.recording = False  # Primitives go on the autograd tape.
+        self.training = False  # Dropout drops, and BatchNorm uses the batch's statistics.
+        self.recorder: Recorder | None = None  # Primitives are added to a graph, not computed.
+        self.trace: Any = None  # A block's trace, which sees operators and arrays too.
+        self.resumed = False  # A trace broke, so code that was handed `F = sym` goes on eagerly.
 
 
 state = _State()
@@ -28,8 +29,9 @@ class Modes:
         self._before: list[dict[str, Any]] = []
 
     def __enter__(self) -> None:
-        self._before.append({name: getattr(state, name) for name in self._fields})
-        state.__dict__.update(self._fields)
+        current = state.__dict__
+        self._before.append({name: current[name] for name in self._fields})
+        current.update(self._fields)
 
     def __exit__(self, *exception: object) -> None:
         state.__dict__.update(self._before.pop())

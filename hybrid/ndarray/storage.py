@@ -49,9 +49,16 @@ class Storage:
         self.trace = trace  # The trace that it belongs to, while that lasts.
         self.is_shared = False  # Another library holds its memory, which must stay where it is.
 
+    @staticmethod
+    def owning(value: Value) -> "Storage":
+        """For a row-major value whose version is new and owned, so that it needs no claiming."""
+        storage = object.__new__(Storage)
+        storage.value, storage.trace, storage.is_shared = value, None, False
+        return storage
+
     def share(self) -> None:
         self.is_shared = True
-        self._outdate()
+        self.outdate()
 
     @contextmanager
     def editing(self, offset: int, shape: Shape) -> Iterator[Array]:
@@ -59,9 +66,10 @@ class Storage:
         old = self.value
         with computing_on(old.ctx):
             yield old.read().reshape(-1)[offset : offset + math.prod(shape)].reshape(shape)
-        self._outdate()
+        self.outdate()
 
-    def _outdate(self) -> None:
+    def outdate(self) -> None:
+        """Mark every value read so far as stale, since the memory has changed."""
         old = self.value
         self.succeed(Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True)))
 

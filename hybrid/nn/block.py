@@ -31,6 +31,7 @@ class _Scopes(threading.local):
 
 scopes = _Scopes()
 _ABSENT = object()
+_NESTS = (list, tuple, dict)
 
 
 class HookHandle:
@@ -193,7 +194,7 @@ class Block(Revised):
 
     def _warn_of_hidden_blocks(self) -> None:
         for name, value in self.__dict__.items():
-            if name == "_children" or not isinstance(value, list | tuple | dict):
+            if not isinstance(value, _NESTS) or not value or name in ("_children", "_reg_params"):
                 continue
             held = {leaf for leaf in leaves_of(value) if isinstance(leaf, Block)}
             if held and held - {block for _, block in self._descendants()}:

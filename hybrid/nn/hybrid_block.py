@@ -69,11 +69,18 @@ class HybridBlock(Block):
         super().register_child(block, name)
 
     def hybridize(
-        self, active: bool = True, backend: None = None, *, strict: bool = False, **options: Any
+        self,
+        active: bool = True,
+        backend: None = None,
+        *,
+        strict: bool = False,
+        tune: bool = False,
+        **options: Any,
     ) -> None:
         """Compile this block for each kind of call, or with `active=False` stop doing so.
 
         Code that cannot be compiled runs eagerly after one warning. With `strict` it raises.
+        With `tune`, CPU plans time their close choices of algorithm, and remember the winners.
         """
         if backend is not None:
             raise NotImplementedError(
@@ -81,9 +88,10 @@ class HybridBlock(Block):
             )
         if unknown := [name for name in options if name not in _ALWAYS_ON]:
             raise TypeError(f"hybridize() has no option {unknown[0]!r}")
-        self._plans = PlanCache(strict) if active else None
-        # Subclasses that override this need not know of `strict` until it is asked for.
-        super().hybridize(active, **options, **({"strict": True} if strict else {}))
+        self._plans = PlanCache(strict, tune) if active else None
+        # Subclasses that override this need not know of these until they are asked for.
+        asked = {name: True for name, given in (("strict", strict), ("tune", tune)) if given}
+        super().hybridize(active, **options, **asked)
 
     def _clear_cached_op(self) -> None:
         self._revise()

@@ -50,6 +50,8 @@ class _Postponed(NamedTuple):
 def _as_contexts(ctx: Contexts) -> list[Context]:
     if ctx is None:
         return [current_context()]
+    if isinstance(ctx, Context):
+        return [ctx]
     contexts: list[Any] = list(ctx) if isinstance(ctx, Iterable) else [ctx]
     if not contexts or not all(isinstance(context, Context) for context in contexts):
         raise TypeError(f"ctx must be a context such as cpu(), or a list of them, got {ctx!r}")
@@ -58,7 +60,9 @@ def _as_contexts(ctx: Contexts) -> list[Context]:
 
 def _as_shape(shape: int | Sequence[int]) -> Shape:
     sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
-    if any(size < -1 for size in sizes):
+    if min(sizes, default=0) >= 0:
+        return sizes
+    if min(sizes) < -1:
         raise ValueError(f"a parameter cannot have the shape {sizes}; 0 stands for an unknown size")
     return tuple(max(size, 0) for size in sizes)
 
@@ -321,7 +325,10 @@ class Parameter(Revised):
 
     def _fill(self, request: _Postponed) -> None:
         # Drawn once, on the CPU, so that every context starts from the same values.
-        with outside_trace(), cpu():
+        is_ours = all(
+            type(init).__module__ == initializer.Uniform.__module__ for init in request[:2]
+        )
+        with outside_trace(may_draw=not is_ours), cpu():
             data = NDArray._wrap(from_numpy(np.zeros(self._shape or (), self._dtype), cpu()))
             request.default_init(InitDesc(self.name, {"__init__": request.init}), data)
             self._hold([data.as_in_context(ctx) for ctx in request.contexts])
@@ -336,7 +343,7 @@ class Parameter(Revised):
         self._postponed = None  # Last, since other threads read the arrays once they see this.
 
     def _adopt(self, arrays: list[NDArray]) -> None:
-        with outside_trace():
+        with outside_trace(may_draw=False):
             for array in arrays:
                 array.attach_grad(self._grad_req)
         self._arrays = {array.context: array for array in arrays}

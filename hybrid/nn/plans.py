@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from hybrid import compiler
 from hybrid.core.context import current_context
 from hybrid.core.errors import NotCompiledError, NotCompiledWarning, user_line
+from hybrid.core.graph import without_collection
 from hybrid.core.random import next_key
 from hybrid.core.state import state
 from hybrid.core.value import Value
@@ -19,6 +20,7 @@ from hybrid.ndarray import NDArray
 from hybrid.nn import blame
 from hybrid.nn.arguments import Loan, NotPlain, describe, fill, hollow
 from hybrid.nn.revision import Revised, Snapshot
+from hybrid.nn.shortcut import MISSED, Shortcut
 from hybrid.symbol.trace import Trace, write_back
 
 if TYPE_CHECKING:
@@ -35,9 +37,7 @@ def _place_on_tape(value: Value) -> bool | None:
 class _Program:
     """A finished trace: a compiled function, and how to get its inputs and hand out its results."""
 
-    def __init__(
-        self, trace: Trace, result: Any, outputs: list[Value], strict: bool, shared: compiler.Shared
-    ) -> None:
+    def __init__(self, trace: Trace, result: Any, outputs: list[Value], **options: Any) -> None:
         self._result, self._ctx, self._keys = result, trace.ctx, trace.recorder.keys
         self._count = len(trace.recorder.inputs)
         # Arguments come first among the inputs. The other arrays are read afresh on each call.
@@ -51,14 +51,13 @@ class _Program:
         ]
         self._writes = [(i, source.written_on_tape) for i, source in written]
         outputs = outputs + [source.storage.value for _, source in written]
-        self.function = compiler.Function(
+        self.function = compiler.compile_function(
             trace.recorder.graph(outputs),
             trace.ctx,
             tracked=[value.origin is not None for value in trace.recorder.given],
             # What is worked out from these alone is kept for as long as they do not change.
             stable={s.position: s.array for s in others if s.role == "constant" or not s.written},
-            strict=strict,
-            shared=shared,
+            **options,
         )
 
     def inputs(self, arguments: list[NDArray]) -> list[Value] | None:
@@ -89,6 +88,16 @@ class _Program:
                 write_back(sources[index], value, on_tape)
         return fill(self._result, [NDArray._wrap(value) for value in outputs[:returned]])
 
+    def shortcut(self, args: Sequence[Any], inputs: list[Value], result: Any) -> Shortcut | None:
+        """A quicker way to repeat the call just made, if it only mapped arrays to arrays."""
+        container = type(result) if type(result) in (list, tuple) else None
+        results = [result] if container is None else result
+        is_plain = all(type(x) is NDArray and not x._read().origin for x in (*args, *results))
+        if not is_plain or self._keys or self._writes or self._needs_distinct_inputs:
+            return None
+        run = self.function.plan.bind(inputs, len(args))
+        return run and Shortcut(run, args, self._arrays, results, container)
+
 
 @dataclass
 class _Entry:
@@ -98,17 +107,23 @@ class _Entry:
 
 
 class PlanCache:
-    def __init__(self, strict: bool) -> None:
-        self._strict = strict
+    def __init__(self, strict: bool, tune: bool = False) -> None:
+        self._strict, self._tune = strict, tune
         self._entries: dict[Hashable, _Entry] = {}
         self._lock = threading.RLock()
         self._shared = compiler.Shared()
+        self._last: _Program | None = None
+        self._shortcut: Shortcut | None = None
         self.example: tuple[Any, list[Value]] | None = None  # A recent call, with no data.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PlanCache, (self._strict,)  # A copy of a block traces for itself.
+        return PlanCache, (self._strict, self._tune)  # A copy of a block traces for itself.
 
     def call(self, block: HybridBlock, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (shortcut := self._shortcut) is not None:
+            if not kwargs and (result := shortcut.call(args)) is not MISSED:
+                return result
+            self._shortcut = self._last = None
         arrays: list[NDArray] = []
         try:
             key = _key(args, kwargs, arrays)
@@ -124,7 +139,11 @@ class PlanCache:
                     if result is not _NOT_RUN:
                         return result
         if entry.program is not None:
-            return entry.program.run(arrays, inputs)
+            result = entry.program.run(arrays, inputs)
+            if entry.program is self._last and not kwargs and not state.recording:
+                self._shortcut = entry.program.shortcut(args, inputs, result)
+            self._last = entry.program
+            return result
         result = block._run(args, kwargs)
         if not entry.snapshot.is_current():  # Keeping an array on itself is no reason to retry.
             entry.snapshot = Snapshot(entry.watched)
@@ -153,6 +172,7 @@ class PlanCache:
         inputs = [] if entry.program is None else entry.program.inputs(arrays)
         return (None, []) if inputs is None else (entry, inputs)
 
+    @without_collection()
     def _trace(
         self,
         block: HybridBlock,
@@ -185,7 +205,8 @@ class PlanCache:
                     returned = list(map(NDArray._wrap, outputs))
         self.example = nest, specs
         watched = _watched(block, trace)
-        program = None if trace.broken else _Program(trace, result, outputs, strict, self._shared)
+        options = {"strict": strict, "shared": self._shared, "tune": self._tune}
+        program = None if trace.broken else _Program(trace, result, outputs, **options)
         entry = _Entry(program, watched, Snapshot(watched))
         if program is not None or not trace.broke_on_shared_memory:
             current = [(k, e) for k, e in self._entries.items() if e.snapshot.is_current()]

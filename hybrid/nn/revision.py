@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 _clock = itertools.count(1)
-_latest = 0
+latest = 0  # The newest revision of anything.
 
 
 class Revised:
@@ -13,22 +13,22 @@ class Revised:
     _revision = 0
 
     def _revise(self) -> None:
-        global _latest
+        global latest
         self.__dict__["_revision"] = revision = next(_clock)
-        _latest = revision
+        latest = revision
 
 
 class Snapshot:
     """Whether any of these objects was revised since. One comparison while nothing changes."""
 
     def __init__(self, watched: Iterable[Revised]) -> None:
-        self._checked = _latest
+        self._checked = latest
         self._revisions = [(item, item._revision) for item in watched]
 
     def is_current(self) -> bool:
-        latest = _latest
-        if self._checked != latest:
+        now = latest
+        if self._checked != now:
             if any(item._revision != revision for item, revision in self._revisions):
                 return False
-            self._checked = latest
+            self._checked = now
         return True

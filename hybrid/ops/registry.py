@@ -8,10 +8,13 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from hybrid.core.errors import OperandError, user_line
+from hybrid.core.state import state
 from hybrid.core.value import Shape, Value
 from hybrid.ops.attributes import Reader, reader_for
 
 Attributes: TypeAlias = dict[str, Any]
+Results: TypeAlias = tuple[list[Value], dict[int, Value]]
+Executor: TypeAlias = Callable[[Sequence[Value | None], Attributes], Results | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -61,6 +64,8 @@ class Operator:
     initial: Mapping[str, str] = field(default_factory=dict)
     # (a call's keywords) -> the operator to run in its place, if they decide what inputs it has
     specialize: Callable[[Mapping[str, Any]], "Operator"] | None = None
+    # A quicker way to run it eagerly, which the compiler adds. It gives None to decline.
+    executor: Executor | None = None
 
     @cached_property
     def signature(self) -> Signature:
@@ -145,10 +150,11 @@ class Operator:
     def weight_shapes(self, data: Shape, attributes: Attributes) -> Mapping[str, Shape]:
         return self.weights(data, **self.signature.defaults | attributes) if self.weights else {}
 
-    def run(
-        self, inputs: Sequence[Value | None], attributes: Attributes
-    ) -> tuple[list[Value], dict[int, Value]]:
+    def run(self, inputs: Sequence[Value | None], attributes: Attributes) -> Results:
         """The outputs, and the new value of each input that was updated, by position."""
+        executor = self.executor if state.recorder is None else None
+        if executor is not None and (results := executor(inputs, attributes)):
+            return results
         signature = self.signature
         arguments: list[Any] = list(inputs)
         try:

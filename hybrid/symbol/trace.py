@@ -247,12 +247,19 @@ def _global_generators() -> tuple[object, ...]:
     return random.getstate(), np.asarray(words).tobytes(), *position
 
 
+def outside_trace(may_draw: bool = True) -> AbstractContextManager[None]:
+    """Run code that is no part of the forward pass, such as an initializer.
+
+    If it `may_draw` from Python's or NumPy's global generator, the trace is not to blame for that.
+    """
+    if state.trace is not None and may_draw:
+        return _excusing_draws(state.trace)
+    return Modes(trace=None, recorder=None, recording=False)
+
+
 @contextmanager
-def outside_trace() -> Iterator[None]:
-    """Run code that is no part of the forward pass, such as an initializer."""
-    trace = state.trace
-    drew_before = trace is not None and trace.drew_global_random()
-    with Modes(trace=None, recorder=None, recording=False):
+def _excusing_draws(trace: Trace) -> Iterator[None]:
+    drew_before = trace.drew_global_random()
+    with outside_trace(may_draw=False):
         yield
-    if trace is not None:
-        trace._generators = () if drew_before else _global_generators()
+    trace._generators = () if drew_before else _global_generators()

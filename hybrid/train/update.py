@@ -1,24 +1,22 @@
 """Running an optimizer's formula over a weight and its state."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid.compiler import jit
-from hybrid.core.context import Context
+from hybrid.compiler import compile_in_place, jit
+from hybrid.core.context import Array, Context
 from hybrid.core.dtypes import DType, math_dtype
 from hybrid.core.errors import OperandError, user_line
-from hybrid.core.value import Value, from_numpy
+from hybrid.core.state import state
+from hybrid.core.value import Shape, Spec, Value, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.ops.descent import Formula, run_widened
 from hybrid.symbol.trace import outside_trace
 from hybrid.train.optimizer import Optimizer
-
-# Smaller weights stay in the cache between NumPy's passes, so a kernel would not repay its build.
-_SMALLEST_COMPILED = 2**14
 
 
 def zeros_like(weight: NDArray) -> NDArray:
@@ -47,6 +45,9 @@ def apply_formula(
     Numbers and arrays that are None are left out.
     """
     targets = [array for array in arrays if array is not None]
+    given = {name: number for name, number in numbers.items() if number is not None}
+    if state.trace is None and _apply_in_place(formula, grad, targets, given):
+        return
     with outside_trace():
         values = [array._read() for array in (grad, *targets)]
         weight = values[1]
@@ -55,14 +56,42 @@ def apply_formula(
                 f"a weight of shape {weight.shape} cannot be updated by a gradient of shape "
                 f"{values[0].shape} (at {user_line()})"
             )
-        given = {name: number for name, number in numbers.items() if number is not None}
         dtype = math_dtype(weight.dtype)
         scalars = [_scalar(float(number), dtype, weight.ctx) for number in given.values()]
-        # On a GPU each pass is a launch, which costs the same however small the weight is.
-        compiled = weight.size >= _SMALLEST_COMPILED or weight.ctx.device_type == "gpu"
+        compiled = weight.ctx.device_type == "gpu"
         results = _over_values(formula, tuple(given), compiled)(*scalars, *values)
         for target, result in zip(targets, results, strict=True):
             target._write(result)
+
+
+def _apply_in_place(
+    formula: Formula, grad: NDArray, targets: Sequence[NDArray], numbers: Mapping[str, float]
+) -> bool:
+    """One kernel over the arrays' own memory. False, with nothing done, if they do not suit it."""
+    values = [array._read() for array in (grad, *targets)]
+    shape, ctx = values[1].shape, values[1].ctx
+    if ctx.device_type != "cpu" or values[0].shape != shape or values[0].ctx is not ctx:
+        return False
+    arrays = [value.read() for value in values]
+    is_apart = len({array._storage for array in (grad, *targets)}) == len(values)
+    if not is_apart or not all(array.flags.carray for array in arrays):
+        return False
+    run = _in_place(formula, tuple(numbers), *[(value.shape, value.dtype) for value in values])
+    if run is None:
+        return False
+    dtype = math_dtype(values[1].dtype)
+    run([_scalar(float(number), dtype, ctx).data for number in numbers.values()] + arrays)
+    for target in targets:
+        target._storage.outdate()
+    return True
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_place(
+    formula: Formula, names: tuple[str, ...], *specs: tuple[Shape, DType]
+) -> Callable[[Sequence[Array]], object] | None:
+    numbers = [Spec((), math_dtype(specs[1][1]))] * len(names)
+    return compile_in_place(_over_values(formula, names, False), *numbers, *map(Spec._make, specs))
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cpu.heavy import Scheduler
-from hybrid.compiler.cpu.host import NoCompilerError, find_host
+from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
 from hybrid.compiler.cpu.select import select
 from hybrid.compiler.cpu.steps import Step
+from hybrid.compiler.cpu.table import Table, make_table
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
+from hybrid.compiler.memory import MemoryPlan
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind
@@ -20,8 +22,12 @@ __all__ = ["CpuBackend", "NoCompilerError"]
 
 
 class CpuBackend:
-    def __init__(self) -> None:
-        self._host = find_host()
+    def __init__(self, tune: bool = False) -> None:
+        self._host, self._tune = find_host(), tune
+
+    def describe(self) -> list[object]:
+        """All that its plans depend on, apart from the graph."""
+        return [self._host.command, self._host.macros, thread_count(), level2_bytes(), self._tune]
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
         return select(graph, stable, self._host)
@@ -41,7 +47,12 @@ class CpuBackend:
         return [i for i, x in enumerate(images) if is_depthwise or x.shape[1] >= lanes]
 
     def build(self, kernels: Sequence[Kernel], layout: Layout) -> CpuExecutable:
-        return CpuExecutable(self._host, kernels, list(map(self._schedule, kernels)), layout)
+        schedule = list(map(self._schedule, kernels))
+        memory = MemoryPlan(kernels, schedule, layout)
+        return self.load(make_table(schedule, memory, len(layout.inputs)))
+
+    def load(self, table: Table) -> CpuExecutable:
+        return CpuExecutable(self._host, table)
 
     def _schedule(self, kernel: Kernel) -> list[Step]:
         if math.prod(kernel.body.shape) == 0:

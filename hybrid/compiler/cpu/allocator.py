@@ -2,7 +2,9 @@
 
 import collections
 import ctypes
+import functools
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -80,13 +82,14 @@ class _Lease:
             self._returned.append(self._block)  # Takes no lock: this may run at any moment.
 
 
-def empty(size: int, dtype: DType) -> np.ndarray:
+def maker(size: int, dtype: DType) -> Callable[[], np.ndarray]:
+    """A function that gives a new flat array on each call."""
     nbytes = size * dtype.itemsize
     if nbytes < _WORTH_ALIGNING:
-        return np.empty(size, dtype)
-    return (
-        _aligned(nbytes).view(dtype) if nbytes < _WORTH_REUSING else np.asarray(_Lease(size, dtype))
-    )
+        return functools.partial(np.empty, size, dtype)
+    if nbytes < _WORTH_REUSING:
+        return lambda: _aligned(nbytes).view(dtype)
+    return lambda: np.asarray(_Lease(size, dtype))
 
 
 class _Arena(threading.local):

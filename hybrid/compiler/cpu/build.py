@@ -68,8 +68,8 @@ def _load(host: Host, unit: Unit) -> ctypes.CDLL:
         _compile(command, unit.text, built)
         with suppress(OSError):  # A cache that cannot be written costs only the next build.
             library = built.read_bytes()
-            _publish(cached, library)
-            _publish(cached.with_suffix(".sha256"), _digest(library).encode())
+            publish(cached, library)
+            publish(cached.with_suffix(".sha256"), _digest(library).encode())
             return ctypes.CDLL(str(cached))
         return ctypes.CDLL(str(built))
 
@@ -91,7 +91,7 @@ def _compile(command: list[str], text: str, target: Path) -> None:
         raise MXNetError(f"'{command[0]}' could not build a kernel:\n{result.stderr[-2000:]}")
 
 
-def _publish(path: Path, content: bytes) -> None:
+def publish(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:

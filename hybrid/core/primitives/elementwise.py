@@ -70,7 +70,10 @@ class Formula(Elementwise):
 
     def __call__(self, *operands: Value | float) -> Value:
         """Apply it. Python numbers take the type of the other operands."""
-        like = next(x for x in reversed(operands) if isinstance(x, Value))
+        for like in reversed(operands):
+            if isinstance(like, Value):
+                break
+        assert isinstance(like, Value)
         values = [
             x if isinstance(x, Value) else constant(x, like.dtype, like.ctx) for x in operands
         ]
@@ -141,12 +144,16 @@ def _divide(xp: Any, a: Array, b: Array) -> Array:
     return xp.where(b == 0, b, (a - xp.fmod(a, safe)) // safe)
 
 
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+
+
 def mix_bits(xp: Any, key: Array, counter: Array) -> Array:
     """The SplitMix64 generator's output at step `counter` from state `key`."""
     word = np.uint64
-    z = key.astype(word) + (counter.astype(word) + word(1)) * word(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> word(30))) * word(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> word(27))) * word(0x94D049BB133111EB)
+    z = key.astype(word) + (counter.astype(word) + word(1)) * word(GOLDEN_GAMMA)
+    for shift, factor in MIXING_ROUNDS:
+        z = (z ^ (z >> word(shift))) * word(factor)
     return (z ^ (z >> word(31))).astype(INT64)
 
 

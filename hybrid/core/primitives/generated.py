@@ -9,6 +9,7 @@ from hybrid.core import dtypes
 from hybrid.core.context import Array, Context
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.dtypes import INT64, DType
+from hybrid.core.state import state
 from hybrid.core.value import Shaped, Spec, Value
 
 
@@ -49,7 +50,10 @@ class Iota(Primitive):
 
 
 def constant(number: float, dtype: DType, ctx: Context) -> Value:
-    return apply(Constant(dtypes.scalar(number, dtype).tobytes(), dtype), ctx=ctx)
+    held = dtypes.scalar(number, dtype)
+    if state.recorder is None and ctx.device_type == "cpu":
+        return Value((), dtype, ctx, np.asarray(held))
+    return apply(Constant(held.tobytes(), dtype), ctx=ctx)
 
 
 def iota(size: int, ctx: Context) -> Value:

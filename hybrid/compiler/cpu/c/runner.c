@@ -149,25 +149,48 @@ static void run_in_parallel(const Step *step) {
     spins % SPINS_PER_YIELD ? relax() : (void)sched_yield();
 }
 
-// `scratch` holds `scratch_size` bytes for each of `threads`, which is the same in every call.
+typedef struct {
+  const Step *steps;
+  Index count;
+  const void *constants;
+  Index arrays, data_offset;  // How many a call has, and where a NumPy array keeps its address.
+  Index arena_size, scratch_size, threads;  // `threads` is the same in every plan.
+} Plan;
+
+typedef struct {
+  const Plan *plan;
+  char *memory;  // For the arena, then each thread's scratch, then the slots.
+  Index *clock;  // If given, it gets the time at the start and after each step.
+  const char *arrays[];
+} Call;
+
 // While one caller has the pool, others run their plans by themselves, with the same results.
-void run_plan(const Step *steps, Index count, const uintptr_t *slots, char *scratch,
-              Index scratch_size, Index threads) {
+void run_plan(const Call *call) {
+  const Plan *plan = call->plan;
+  char *scratch = call->memory + plan->arena_size;
+  uintptr_t *slots = (uintptr_t *)(scratch + plan->threads * plan->scratch_size);
+  slots[0] = 0, slots[1] = (uintptr_t)plan->constants, slots[2] = (uintptr_t)call->memory;
+  for (Index i = 0; i < plan->arrays; i++)
+    slots[3 + i] = *(const uintptr_t *)(call->arrays[i] + plan->data_offset);
+
   const uint64_t mode = float_mode();
   set_float_mode(mode | FLUSH_DENORMALS);
   const Frame frame = {slots, scratch};
   int has_pool = 0;
-  for (const Step *step = steps; step < steps + count; step++) {
-    if (step->tasks > 1 && threads > 1 && !has_pool && !atomic_exchange(&pool.in_use, 1)) {
+  if (call->clock) call->clock[0] = nanoseconds();
+  for (Index i = 0; i < plan->count; i++) {
+    const Step *step = plan->steps + i;
+    if (step->tasks > 1 && plan->threads > 1 && !has_pool && !atomic_exchange(&pool.in_use, 1)) {
       has_pool = 1;
-      if (!pool.threads) start_workers(threads);
+      if (!pool.threads) start_workers(plan->threads);
       pool.slots = slots;
       pool.scratch = scratch;
-      pool.scratch_size = scratch_size;
+      pool.scratch_size = plan->scratch_size;
     }
     if (step->tasks > 1 && has_pool) run_in_parallel(step);
     else
       for (Index task = 0; task < step->tasks; task++) step->task(step->arguments, &frame, task);
+    if (call->clock) call->clock[i + 1] = nanoseconds();
   }
   if (has_pool) pool.in_use = 0;
   set_float_mode(mode);
