@@ -106,3 +106,13 @@ def test_gluon_parameters_are_no_checkpoint(tmp_path):
     nd.save(tmp_path / "net-0000.params", {"0.weight": nd.ones(1)})
     with pytest.raises(mx.MXNetError, match=r"net-0000\.params is no checkpoint"):
         mx.model.load_params(str(tmp_path / "net"), 0)
+
+
+def test_after_an_epoch_every_context_predicts_with_the_average_statistics():
+    graph = sym.LinearRegressionOutput(sym.BatchNorm(sym.var("data"), momentum=0.5), name="softmax")
+    x = np.array([[0], [2], [10], [12]], "float32")
+    batches = mx.io.NDArrayIter(x, x, 4)
+    module = mx.mod.Module(graph, context=[mx.cpu(0), mx.cpu(1)])
+    module.fit(batches, eval_metric="mse", optimizer_params={"learning_rate": 0}, num_epoch=1)
+    # The halves have means 1 and 11 and variance 1, and the statistics move half way from 0 and 1.
+    assert_allclose(module.predict(batches).asnumpy(), (x - 3) / np.sqrt(1.001), rtol=1e-5)

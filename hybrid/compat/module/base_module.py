@@ -185,8 +185,10 @@ class BaseModule:
             for name, value in eval_metric.get_global_name_value():
                 self.logger.info("Epoch[%d] Train-%s=%f", epoch, name, value)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.monotonic() - started)
-            if epoch_end_callback is not None:
-                _call_all(epoch_end_callback, epoch, self.symbol, *self.get_params())
+            # Each context has moved its own statistics. All now take the average that is saved.
+            arg_params, aux_params = self.get_params()
+            self.set_params(arg_params, aux_params)
+            _call_all(epoch_end_callback, epoch, self.symbol, arg_params, aux_params)
             if eval_data is not None:
                 callbacks = eval_batch_end_callback, eval_end_callback
                 chosen = eval_metric if validation_metric is None else validation_metric
