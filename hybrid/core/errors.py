@@ -23,7 +23,7 @@ class FormatError(MXNetError, ValueError):
     """A file is damaged or is not what it was taken for."""
 
 
-class MissingFileError(MXNetError, FileNotFoundError):
+class MissingFileError(FileNotFoundError, MXNetError):  # In this order it keeps `filename`.
     """A file is not there. Code written for MXNet catches MXNetError for this."""
 
 

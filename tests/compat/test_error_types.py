@@ -42,3 +42,9 @@ def test_a_missing_file(tmp_path, read):
     with pytest.raises(mx.MXNetError, match="absent") as raised:
         read(str(tmp_path / "absent"))
     assert isinstance(raised.value, FileNotFoundError)
+
+
+def test_a_missing_file_reads_like_pythons_own(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"^\[Errno 2\] No such file") as raised:
+        mx.nd.load(tmp_path / "absent")
+    assert raised.value.filename == str(tmp_path / "absent")

@@ -20,6 +20,7 @@ from hybrid.core.context import Context, cpu
 from hybrid.core.errors import MXNetError, user_line
 from hybrid.core.value import Shape
 from hybrid.formats.atomic import FileName, atomic_write
+from hybrid.formats.reading import open_to_read
 from hybrid.ndarray import NDArray
 from hybrid.nn.initializer import InitDesc, Uniform
 from hybrid.symbol import Symbol
@@ -270,7 +271,7 @@ class Module(BaseModule):
 
     def load_optimizer_states(self, fname: FileName) -> None:
         self._require(optimizer=True)
-        with open(fname, "rb") as file, loading(fname):
+        with open_to_read(fname) as file, loading(fname):
             snapshot, copies = Snapshot.decode(file), self._exec_group.copies
             weights = {i: (name, copies(name)[0]) for i, name in enumerate(self._param_names)}
             snapshot.memories[0].check_fits(weights, snapshot.preview(self._optimizer))
