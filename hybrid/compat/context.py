@@ -20,3 +20,21 @@ def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
     with computing_on(gpu(device_id)):
         free, total = array_module(gpu(device_id)).cuda.runtime.memGetInfo()
     return free, total
+
+
+def _empty_cache(self: Context) -> None:
+    """Give the free blocks of CuPy's pool back to this GPU's driver. A CPU has no such pool."""
+    if self.device_type == "gpu":
+        with computing_on(self):
+            array_module(self).get_default_memory_pool().free_all_blocks()
+
+
+_TYPE_IDS = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
+
+for _name, _member in {
+    "empty_cache": _empty_cache,
+    "devstr2type": _TYPE_IDS,
+    "devtype2str": {number: name for name, number in _TYPE_IDS.items()},
+    "device_typeid": property(lambda self: _TYPE_IDS[self.device_type]),
+}.items():
+    setattr(Context, _name, _member)

@@ -194,6 +194,11 @@ FEATURES = (
         callables="test_utils.chi_square_check test_utils.verify_generator "
         "test_utils.gen_buckets_probs_with_ppf",
     ),
+    Feature(
+        "an early Python operator",
+        "Subclass operator.CustomOp or autograd.Function",
+        callables="operator.PythonOp operator.NumpyOp operator.NDArrayOp",
+    ),
     Feature("the early autograd (contrib.autograd)", "Use mx.autograd", "contrib.autograd"),
     Feature(
         "MXNet's C API",

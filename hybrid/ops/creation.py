@@ -171,7 +171,7 @@ def make_zeros(
 ) -> Any:
     """An array of zeros."""
     if stype not in (None, "default"):
-        raise refusal("zeros", f"sparse storage is not supported, got stype={stype!r}")
+        raise refusal("zeros", f"sparse storage ({stype!r}) is not supported; use dense arrays")
     return call("_zeros", shape=shape, ctx=ctx, dtype=dtype, **options)
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 import hybrid as mx
@@ -43,3 +45,15 @@ def test_a_logger_writes_each_message_once(tmp_path):
 def test_the_memory_of_an_absent_gpu_is_refused_by_name():
     with pytest.raises(mx.MXNetError, match=r"gpu\(99\)"):
         mx.context.gpu_memory_info(99)
+
+
+def test_contexts_have_mxnets_type_numbers():
+    assert (mx.cpu(1).device_typeid, mx.gpu().device_typeid) == (1, 2)
+    assert mx.Context.devtype2str[mx.Context.devstr2type["gpu"]] == "gpu"
+
+
+def test_empty_cache_frees_the_pool_of_a_gpu_only(ctx, monkeypatch):
+    pool = Mock()
+    monkeypatch.setattr("cupy.get_default_memory_pool", lambda: pool, raising=False)
+    ctx.empty_cache()
+    assert pool.free_all_blocks.call_count == (ctx.device_type == "gpu")

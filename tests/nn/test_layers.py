@@ -193,3 +193,10 @@ def test_repr_shows_inferred_sizes():
 def test_bad_arguments_are_refused_when_the_layer_is_made(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_pooling_prints_as_in_mxnet():
+    assert repr(nn.GlobalAvgPool2D()) == (
+        "GlobalAvgPool2D(size=(1, 1), stride=(1, 1), padding=(0, 0), ceil_mode=True, "
+        "global_pool=True, pool_type=avg, layout=NCHW)"
+    )

@@ -104,3 +104,21 @@ def test_loops_nest_as_symbols():
 def test_data_of_different_lengths_is_refused():
     with pytest.raises(mx.MXNetError, match=r"foreach: .*\(2,\), \(3,\)"):
         nd.contrib.foreach(lambda x, s: (x, s), [nd.ones(2), nd.ones(3)], [])
+
+
+def test_a_block_called_on_a_symbol_is_saved_with_its_branch(tmp_path):
+    class Gate(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm(in_channels=1, epsilon=3, beta_initializer="ones")
+
+        def hybrid_forward(self, F, x):
+            y = self.norm(x)
+            return F.contrib.cond(F.sum(x) > 0, lambda: y, lambda: -x)
+
+    net, path = Gate(), str(tmp_path / "gate")
+    net.initialize()
+    weights = {name: parameter.data() for name, parameter in net.collect_params().items()}
+    mx.model.save_checkpoint(path, 0, net(sym.var("data")), weights, {})
+    loaded = mx.gluon.SymbolBlock.imports(f"{path}-symbol.json", "data", f"{path}-0000.params")
+    assert [loaded(nd.array([[x]])).asscalar() for x in (8, -2)] == [5, 2]

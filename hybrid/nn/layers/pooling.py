@@ -43,6 +43,7 @@ class _Pooling(SpatialLayer):
         return (
             f"{type(self).__name__}(size={options['kernel']}, stride={options['stride']}, "
             f"padding={options['pad']}, ceil_mode={options['pooling_convention'] == 'full'}, "
+            f"global_pool={options['global_pool']}, pool_type={options['pool_type']}, "
             f"layout={options['layout']})"
         )
 
@@ -133,9 +134,6 @@ class _GlobalPooling(_Pooling):
     def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
         super().__init__(1, None, 0, layout, True, **kwargs)
         self._kwargs["global_pool"] = True
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(layout={self._kwargs['layout']})"
 
 
 class GlobalMaxPool1D(_GlobalPooling):
