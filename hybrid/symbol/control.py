@@ -253,7 +253,8 @@ def cond(
     if not is_shapeless(pred):
         return control.cond(pred, then_func, else_func, name)
     bodies = [_Body(f"{name}_{part}") for part in ("pred", "then", "else")]
-    for body, function in zip(bodies, (lambda: pred, then_func, else_func), strict=True):
+    functions: list[Callable[[], Any]] = [lambda: pred, then_func, else_func]
+    for body, function in zip(bodies, functions, strict=True):
         with body.scope:
             body.close(leaves(outputs := function()))
     if len(bodies[1].graph) != len(bodies[2].graph):
