@@ -1,10 +1,10 @@
 """Training a model, and opening a trained one, from Python."""
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeAlias
 
 import hybrid as mx
@@ -51,7 +51,7 @@ def train(
     With `resume`, a run that `out` holds goes on from its last checkpoint. `report` hears of every
     step. It seeds `mx.random`.
     """
-    started, recipe, folder = time.monotonic(), _recipe(family), RunFolder(out)
+    started, recipe, folder = monotonic(), _recipe(family), RunFolder(out)
     wanted = Settings(
         family, os.path.abspath(data), os.path.abspath(images) if images else None, **settings
     )
@@ -148,6 +148,6 @@ def _open_run(path: Path, weights: Location | None, ctx: mx.Context) -> Model:
         net = recipe.build(design)
         detector = PhotoDetector(net, design["size"], ctx) if isinstance(net, Detector) else None
     except (KeyError, TypeError, ValueError) as error:
-        raise RunError(f"the design in {path / 'run.json'} is damaged ({error!r})") from error
+        raise RunError(f"{path / 'run.json'} is damaged ({error!r})") from error
     net.load_parameters(weights or folder.weights(), ctx=ctx)
     return Model(net, detector, recipe, design)

@@ -77,3 +77,20 @@ def lay_out(root, files):
     for name, content in files.items():
         photo(root / name) if content is None else write(root / name, content)
     return root
+
+
+def blocks(root, count=8, empty=0, side=32):
+    """A data set to learn from: a red cat or a green dog on black. Then `empty` black photos."""
+    rng = np.random.default_rng(0)
+    write(root / "classes.txt", "\n".join(CLASSES))
+    for split, with_object, total in (("train", count, count + empty), ("val", 4, 4)):
+        for number in range(total):
+            image, label = Image.new("RGB", (side, side)), ""
+            if number < with_object:
+                x, y = rng.integers(0, side // 2, 2).tolist()
+                image.paste(("red", "lime")[number % 2], (x, y, x + side // 2, y + side // 2))
+                label = f"{number % 2} {x / side + 0.25} {y / side + 0.25} 0.5 0.5"
+            write(root / "labels" / split / f"{split}{number}.txt", label)
+            (root / "images" / split).mkdir(parents=True, exist_ok=True)
+            image.save(root / "images" / split / f"{split}{number}.png")
+    return root

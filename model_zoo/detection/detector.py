@@ -49,6 +49,8 @@ class Detector(nn.HybridBlock):
         from new classes to old ones, by name or by number.
         """
         names = _checked_names(classes)
+        if isinstance(reuse_weights, str):
+            raise ValueError(f"reuse_weights is a list of names or a dict, got {reuse_weights!r}")
         pairs = (
             reuse_weights
             if isinstance(reuse_weights, Mapping)

@@ -1,6 +1,6 @@
 """The feature extractors of GluonCV's SSDs and CenterNets, with the names in their checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,34 @@ def expanded(classifier: Any, outputs: Sequence[str], widths: Sequence[int]) -> 
             y = mx.sym.relu(mx.sym.BatchNorm(y, name=f"{stem}bn{i}"), name=f"{stem}relu{i}")
         maps.append(y)
     return nn.SymbolBlock(maps, data, classifier.collect_params())
+
+
+class ResNetV1bSSD(nn.HybridBlock):
+    """A ResNet whose third stage keeps the size of the second, and four smaller maps after it."""
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        super().__init__()
+        resnet = build()
+        first = resnet.layer3[0]
+        first.conv1 = _unstrided(first.conv1, 3)
+        first.downsample.register_child(_unstrided(first.downsample[0], 1), "0")
+        with self.name_scope():
+            self.stage1, self.stage2 = nn.HybridSequential(""), nn.HybridSequential("")
+            self.stage1.add(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool)
+            self.stage1.add(resnet.layer1, resnet.layer2)
+            self.stage2.add(resnet.layer3, resnet.layer4)
+            self.more_stages = nn.HybridSequential("")
+            for width, padding in ((256, 1), (256, 1), (128, 1), (128, 0)):
+                halving = width, 3, {"strides": 2, "padding": padding}
+                self.more_stages.add(_with_relus((width, 1, {}), halving))
+
+    def hybrid_forward(self, F: Any, x: Any) -> list[Any]:
+        return [x := stage(x) for stage in (self.stage1, self.stage2, *self.more_stages)]
+
+
+def _unstrided(layer: Any, size: int) -> nn.Conv2D:
+    channels = layer.weight.shape[0]
+    return nn.Conv2D(channels, size, 1, size // 2, use_bias=False, prefix="", params=layer.params)
 
 
 class DeconvResnet(nn.HybridBlock):

@@ -14,7 +14,12 @@ from model_zoo.detection.anchors import ssd_shapes
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.inference import PhotoDetector
 from model_zoo.detectors import FAMILIES, SSD, YOLOV3, CenterNet
-from model_zoo.detectors.gluoncv_features import DeconvResnet, VGGAtrousExtractor, expanded
+from model_zoo.detectors.gluoncv_features import (
+    DeconvResnet,
+    ResNetV1bSSD,
+    VGGAtrousExtractor,
+    expanded,
+)
 from model_zoo.detectors.yolo import COCO_ANCHORS
 from model_zoo.pretrained import Contexts, Root, has_weights, load_pretrained
 
@@ -51,6 +56,8 @@ def _ssd(
     side: int, sizes: Sequence[float], base: _Base, classes: Sequence[str], **kwargs: Any
 ) -> SSD:
     def features() -> nn.HybridBlock:
+        if base.name == "resnet34_v1b":
+            return ResNetV1bSSD(base.build)
         if base.name != "vgg16":
             widths = (256, 256, 128, 128) if side == 300 else (512, 512, 256, 256)
             return expanded(base.build(), _CLASSIFIER_MAPS[base.name], widths)
@@ -94,6 +101,7 @@ def _catalogue() -> dict[str, _Named]:
         for side, base, sizes in (
             (300, "vgg16", _SIZES_300_VOC if data == "voc" else _SIZES_300),
             (300, "mobilenet0.25", _SIZES_300),
+            (300, "resnet34_v1b", _SIZES_300),
             (512, "vgg16", _SIZES_512_SEVEN),
             (512, "mobilenet1.0", _SIZES_512),
             (512, "resnet18_v1", _SIZES_512),
@@ -173,12 +181,21 @@ def open_named(
     classes: Sequence[str] | None,
     ctx: mx.Context,
 ) -> PhotoDetector:
+    if name.lower() in FAMILIES:
+        raise ValueError(f"{name} is a family. Train it, and then give the run's folder")
     if name.lower() not in _GLUONCV:
         raise ValueError(
             f"{name} is not a run's folder, a Darknet .cfg file, or a detector that "
             "`hybrid-zoo list` names"
         )
-    net = get_detector(name.lower(), classes, weights is None, pretrained_base=False, ctx=ctx)
+    name = name.lower()
+    if name.endswith("_custom") and classes is None:
+        raise ValueError(f"{name} needs the names of its classes: --classes A,B,...")
+    if weights is None and not has_weights(name):
+        raise ValueError(
+            f"{name} has no public weights within reach. Give GluonCV's file: --weights FILE"
+        )
+    net = get_detector(name, classes, weights is None, pretrained_base=False, ctx=ctx)
     if weights is not None:
         net.load_parameters(weights, ctx=ctx)
-    return PhotoDetector(net, _GLUONCV[name.lower()].side, ctx)
+    return PhotoDetector(net, _GLUONCV[name].side, ctx)

@@ -3,10 +3,10 @@
 import math
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -39,16 +39,16 @@ class _Chore:
     """Work between steps, done as often as its share of the time allows."""
 
     def __init__(self, share: float) -> None:
-        self._share, self.cost, self.ended = share, 0.0, time.monotonic()
+        self._share, self.cost, self.ended = share, 0.0, monotonic()
 
     def is_due(self) -> bool:
-        return self.cost <= self._share * (time.monotonic() - self.ended)
+        return self.cost <= self._share * (monotonic() - self.ended)
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        start = time.monotonic()
+        start = monotonic()
         yield
-        self.ended = time.monotonic()
+        self.ended = monotonic()
         self.cost = self.ended - start
 
 
@@ -97,7 +97,7 @@ class Loop:
         return [mx.nd.array(array, self._ctx, array.dtype) for array in batch]
 
     def _seconds(self) -> float:
-        return time.monotonic() - self._started
+        return monotonic() - self._started
 
     def _done(self, steps_ahead: float = 0) -> float:
         epochs, minutes = self._settings.epochs, self._settings.minutes
@@ -110,7 +110,7 @@ class Loop:
         """By the pace since the first step, which had to compile."""
         if self._first_step is None or done <= self._first_step[0]:
             self._first_step = done, self._seconds()
-            return self._seconds() * (1 - done) / done
+            return self._seconds() * (1 - done) / done if done else 0
         done_then, seconds_then = self._first_step
         return (self._seconds() - seconds_then) * (1 - done) / (done - done_then)
 
@@ -123,14 +123,14 @@ class Loop:
         with ThreadPoolExecutor(1) as loader, _interrupts_held() as interrupted:
             upcoming = loader.submit(lesson.batch, progress.step)
             while not progress.finished:
-                asked = time.monotonic()
+                asked = monotonic()
                 batch, upcoming = upcoming.result(), loader.submit(lesson.batch, progress.step + 1)
-                self._waited += time.monotonic() - asked
+                self._waited += monotonic() - asked
                 loss = self._step(batch)
                 progress.finished = self._done() == 1
                 ends_epoch = progress.finished or progress.step % lesson.steps_per_epoch == 0
                 row = self._end_epoch() if ends_epoch else None
-                is_overdue = time.monotonic() - self._saving.ended > _CHECKPOINT_SECONDS
+                is_overdue = monotonic() - self._saving.ended > _CHECKPOINT_SECONDS
                 stops = interrupted.is_set()
                 if progress.finished or stops or is_overdue or (row and self._saving.is_due()):
                     self._save()
@@ -226,5 +226,9 @@ def _interrupts_held() -> Iterator[threading.Event]:
     signal.signal(signal.SIGINT, hold)
     try:
         yield interrupted
+    except Exception as error:
+        if interrupted.is_set():  # A terminal's Ctrl-C also ends a C compiler that is at work.
+            raise KeyboardInterrupt from error
+        raise
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -35,6 +35,9 @@ class Settings:
         for name in ("epochs", "minutes", "batch_size", "lr", "labels"):
             if (number := getattr(self, name)) is not None and not 0 < number < math.inf:
                 raise RunError(f"{name} must be above zero, got {number}")
+        for name in ("epochs", "batch_size", "labels", "seed"):
+            if not isinstance(number := getattr(self, name), int | None):
+                raise RunError(f"{name} must be a whole number (an int), got {number!r}")
         if self.seed is not None and self.seed < 0:
             raise RunError(f"seed must not be negative, got {self.seed}")
 
