@@ -55,7 +55,8 @@ def main(argv=None):
 
     steps = args.epochs * batches.steps_per_epoch
     schedule = mx.lr_scheduler.CosineScheduler(steps, base_lr=2e-3, warmup_steps=steps // 20)
-    trainer = gluon.Trainer(net.collect_params(), "adam", {"lr_scheduler": schedule})
+    options = {"learning_rate": schedule.base_lr, "lr_scheduler": schedule}
+    trainer = gluon.Trainer(net.collect_params(), "adam", options)
 
     for step in range(steps):
         images, boxes, ids, _ = (mx.nd.array(x, ctx, x.dtype) for x in batches.batch(step, size))

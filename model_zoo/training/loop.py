@@ -64,6 +64,7 @@ class Loop:
             p for name, p in parameters.items() if name.endswith("weight") and p.grad_req != "null"
         ]
         self._validation, self._saving = _Chore(_VALIDATION_SHARE), _Chore(_SAVING_SHARE)
+        self._plotting = _Chore(_SAVING_SHARE)
         self._waited = 0.0  # For data, since the last row.
         self._first_step: tuple[float, float] | None = None  # The share done, and the seconds.
         earlier = folder.progress()
@@ -132,12 +133,16 @@ class Loop:
                 row = self._end_epoch() if ends_epoch else None
                 is_overdue = monotonic() - self._saving.ended > _CHECKPOINT_SECONDS
                 stops = interrupted.is_set()
-                if progress.finished or stops or is_overdue or (row and self._saving.is_due()):
-                    self._save()
+                if progress.finished or stops or is_overdue or (row and self._may(self._saving)):
+                    self._save(is_last=progress.finished or stops)
                 done, epoch = self._done(), progress.step / lesson.steps_per_epoch
                 report(Status(done, self._seconds_left(done), epoch, loss, row))
                 if stops:
                     raise KeyboardInterrupt
+
+    def _may(self, chore: _Chore) -> bool:
+        """Against the clock a chore gets its share of the time, and otherwise every epoch."""
+        return self._settings.minutes is None or chore.is_due()
 
     def _step(self, batch: tuple[np.ndarray, ...]) -> float:
         progress = self._progress
@@ -186,7 +191,7 @@ class Loop:
             name: x / (progress.step - before["step"]) for name, x in progress.loss_sums.items()
         }
         progress.loss_sums, self._waited = {}, 0.0
-        if progress.finished or self._settings.minutes is None or self._validation.is_due():
+        if progress.finished or self._may(self._validation):
             with self._validation.timed():
                 row |= lesson.validate()
                 self._keep_if_best(row[self._recipe.metric])
@@ -201,12 +206,13 @@ class Loop:
             self._folder.write("predictions.png", lambda to: self._lesson.picture().save(to, "png"))
             self._progress.best = score
 
-    def _save(self) -> None:
+    def _save(self, is_last: bool = False) -> None:
         with self._saving.timed():
             self._check_weights()
             self._progress.seconds = self._seconds()
-            if self._progress.rows:
-                self._folder.write("curves.png", lambda to: plot_curves(self._progress.rows, to))
+            if (rows := self._progress.rows) and (is_last or self._plotting.is_due()):
+                with self._plotting.timed():
+                    self._folder.write("curves.png", lambda to: plot_curves(rows, to))
             self._folder.save(self._lesson.net, self._trainer, self._progress)
 
 

@@ -27,10 +27,9 @@ STEPS = 12
 KILLED_WHILE_SAVING = """
 import json, os, signal, sys
 import hybrid as mx, model_zoo
-from model_zoo.training import loop
 
 data, out, settings, name, count = sys.argv[1:]
-loop._SAVING_SHARE, seen = 1e9, []
+seen = []
 
 def die(event, arguments):
     if event == "os.rename" and os.fspath(arguments[1]).endswith(name):
@@ -144,7 +143,7 @@ def test_nan_stops_the_run_names_the_term_and_keeps_the_last_good_weights(
     monkeypatch.setattr(RECIPES["ssd"], "prepare", prepare)
     with pytest.raises(RunError, match=r"box loss became nan at step 7.*last\.params"):
         train(data, tmp_path, report=at_step(6, spoil))
-    assert RunFolder(tmp_path).progress().step >= 4
+    assert RunFolder(tmp_path).progress().step == 4
     assert np.isfinite(weights(tmp_path / "last.params")).all()
 
 
