@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import hybrid as mx
 from hybrid.gluon import nn
 from model_zoo.darknet import load_darknet
+from model_zoo.datasets import detection_splits
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.inference import PhotoDetector
 from model_zoo.detectors.named import open_named
@@ -92,11 +93,20 @@ class Model:
     detector: PhotoDetector | None  # None for a ladder.
     recipe: Recipe | None = None
     design: Design | None = None
+    trained_on: str | None = None  # The path of a run's data.
 
     def evaluate(
         self, data: Location, split: str | None = None, images: Location | None = None
     ) -> dict[str, Any]:
-        """Scores on a split: by default "test", or else "val", or else everything."""
+        """Scores on a split: by default "test", or else "val", or else everything.
+
+        Of the data that a run was trained on, only the photos that it held out are taken.
+        """
+        is_seen = self.trained_on and Path(data).resolve() == Path(self.trained_on).resolve()
+        if self.detector is not None and is_seen and split is None:
+            # A test split with none beside it is all the data, and was trained on.
+            own = detection_splits(data, images)
+            split = "test" if "test" in own and len(own) > 1 else "val"
         where = os.fspath(data), split, os.fspath(images) if images else None
         if self.detector is not None:
             return evaluate_detector(self.detector, *where)
@@ -150,4 +160,4 @@ def _open_run(path: Path, weights: Location | None, ctx: mx.Context) -> Model:
     except (KeyError, TypeError, ValueError) as error:
         raise RunError(f"{path / 'run.json'} is damaged ({error!r})") from error
     net.load_parameters(weights or folder.weights(), ctx=ctx)
-    return Model(net, detector, recipe, design)
+    return Model(net, detector, recipe, design, settings.data)

@@ -67,7 +67,7 @@ def train(
                 ctx=ctx,
                 resume=resume,
                 report=report,
-                backbone=backbone,
+                backbone=backbone and backbone.lower(),
                 pretrained=pretrained,
                 size=sides,
                 epochs=epochs,
@@ -94,7 +94,7 @@ def evaluate(
     model: common.ModelName,
     data: _Data,
     split: Annotated[
-        str | None, typer.Option(help="By default test, or else val, or else everything.")
+        str | None, typer.Option(help="By default test, or else val, or else all unseen photos.")
     ] = None,
     images: _Images = None,
     as_json: common.Json = False,
@@ -113,7 +113,8 @@ def evaluate(
     if by_class:
         table = Table("Class", *(Column(name, justify="right") for name in by_class))
         for name in next(iter(by_class.values())):
-            table.add_row(plain(name), *(_shown(column[name]) for column in by_class.values()))
+            if any(column[name] is not None for column in by_class.values()):  # It has objects.
+                table.add_row(plain(name), *(_shown(column[name]) for column in by_class.values()))
         console.print(table)
     totals = (f"{name} {_shown(score)}" for name, score in scores.items() if name not in by_class)
     console.print(plain("  ".join(totals)))

@@ -77,7 +77,8 @@ class PhotoDetector:
         ids, scores, boxes = (
             x.asnumpy() for x in self._block(mx.nd.array(image[None], self._ctx, "uint8"))
         )
-        real, scale = ids.ravel() >= 0, np.divide(photo.size, image.shape[1::-1])
+        real = (ids.ravel() >= 0) & (scores.ravel() > 0)  # CenterNet pads with scores of 0.
+        scale = np.divide(photo.size, image.shape[1::-1])
         return (
             ids.ravel()[real].astype(int),
             scores.ravel()[real],

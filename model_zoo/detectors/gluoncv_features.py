@@ -107,7 +107,11 @@ def expanded(classifier: Any, outputs: Sequence[str], widths: Sequence[int]) -> 
             )
             y = mx.sym.relu(mx.sym.BatchNorm(y, name=f"{stem}bn{i}"), name=f"{stem}relu{i}")
         maps.append(y)
-    return nn.SymbolBlock(maps, data, classifier.collect_params())
+    block = nn.SymbolBlock(maps, data, classifier.collect_params())
+    # The operator's parameters have no initializers, and Xavier refuses to stand in.
+    for name, parameter in block.collect_params(r".*expand_(trans_)?bn\d").items():
+        parameter.init = mx.init.One() if name.endswith(("gamma", "var")) else mx.init.Zero()
+    return block
 
 
 class ResNetV1bSSD(nn.HybridBlock):

@@ -147,6 +147,8 @@ def get_detector(
     `pretrained` loads GluonCV's file from `root`. For a `_custom` model, `transfer` of "voc" or
     "coco" loads that sibling's, and keeps the outputs of the classes that they share.
     """
+    if kwargs.pop("norm_layer", None) not in (None, nn.BatchNorm) or kwargs.pop("norm_kwargs", 0):
+        raise ValueError(f"{name} has no other norm_layer than BatchNorm, and no norm_kwargs")
     stem, _, data = name.rpartition("_")
     if name in _GLUONCV and (classes is None) == (data == "custom"):
         advice = (

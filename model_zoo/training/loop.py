@@ -200,6 +200,8 @@ class Loop:
 
     def _keep_if_best(self, score: float) -> None:
         best, sign = self._progress.best, 1 if self._recipe.higher_is_better else -1
+        if not math.isfinite(score):
+            raise self._divergence(f"the validation {self._recipe.metric} became {score}")
         if best is None or sign * score >= sign * best:
             self._check_weights()
             self._lesson.net.save_parameters(self._folder.best)

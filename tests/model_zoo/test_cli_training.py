@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from labelled import blocks
+from labelled import blocks, lay_out, photo, voc, write
 from numpy.testing import assert_allclose
 from PIL import Image
 from typer.testing import CliRunner
@@ -57,11 +57,11 @@ def run(data, tmp_path_factory):
 
 def dog_photo(path, mode="RGB", turned=False):
     """Upright, it is 128x64 with a dog at (32, 16, 96, 48)."""
-    photo, exif = Image.new("RGB", (128, 64)), Image.Exif()
-    photo.paste("lime", (32, 16, 96, 48))
+    image, exif = Image.new("RGB", (128, 64)), Image.Exif()
+    image.paste("lime", (32, 16, 96, 48))
     if turned:
-        photo, exif[0x0112] = photo.rotate(90, expand=True), 6
-    photo.convert(mode).save(path, exif=exif)
+        image, exif[0x0112] = image.rotate(90, expand=True), 6
+    image.convert(mode).save(path, exif=exif)
     return path
 
 
@@ -72,6 +72,21 @@ def test_eval_gives_map_and_ap_per_class(run, data):
     assert scores["map"] == pytest.approx(np.mean(list(scores["ap"].values())))
     table = invoke("eval", run, "--data", data, "--split", "train").stdout
     assert "dog" in table and "images 16" in table
+
+
+def test_untidy_data_trains_with_one_warning_and_is_scored_on_the_photos_held_out():
+    modes = {"0.png": "L", "1.png": "P", "2.png": "RGBA", "3.JPG": "CMYK", "4.jpg": "RGB"}
+    objects = [("Dog", -1, -1, 20.5, 10), ("CAT", 30, 5, 90, 20), ("dog", 5, 5, 5, 9)]
+    for number, (name, mode) in enumerate(modes.items()):
+        photo(Path("cells", name), mode=mode)
+        text = voc(objects[: number + 1] if number < 3 else [], size=None)
+        write(Path("cells", f"{number}.xml"), "\ufeff" + text.replace("\n", "\r\n\r\n"))
+    result = invoke("train", "ssd", "--data", "cells", "--out", "run", *SMALL, "--epochs", 1)
+    assert result.exit_code == 0
+    assert result.stderr.count("warning") == 1 and "2.xml" in result.stderr
+    assert as_json("eval", "run", "--data", "cells")["split"] == "val"
+    lay_out(Path("new"), {"a.jpg": None, "a.xml": voc(), "b.jpg": None, "b.xml": voc()})
+    assert as_json("eval", "run", "--data", "new")["images"] == 2
 
 
 def test_detect_gives_boxes_in_the_upright_photos_pixels(run):
@@ -189,11 +204,11 @@ def test_bccd_scores_the_same_in_every_form():
     invoke(
         "train", "ssd", "--data", bccd / "BCCD", "--out", "run", *SMALL, "--size", 64, "--epochs", 2
     )
-    voc, *others = (
+    first, *others = (
         as_json("eval", "run", "--data", bccd / form, "--images", bccd / "BCCD" / "JPEGImages")
         for form in ("BCCD", "coco/instances_test.json", "yolo")
     )
-    assert (voc["split"], voc["map50"] > 0.02) == ("test", True)
+    assert (first["split"], first["map50"] > 0.02) == ("test", True)
     for scores in others:
-        assert scores["ap50"] == pytest.approx(voc["ap50"], abs=1e-3)
-        assert scores["map"] == pytest.approx(voc["map"], abs=1e-3)
+        assert scores["ap50"] == pytest.approx(first["ap50"], abs=1e-3)
+        assert scores["map"] == pytest.approx(first["map"], abs=1e-3)

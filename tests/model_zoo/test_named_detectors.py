@@ -68,7 +68,7 @@ def root(tmp_path_factory):
         tmp_path_factory.mktemp("models"),
         get_model(f"{SMALL}_voc", pretrained_base=False),
     )
-    net.initialize()
+    net.initialize(mx.init.Xavier())
     net(mx.nd.zeros((1, 3, 64, 64)))
     net.save_parameters(folder / f"{SMALL}_voc-0123abcd.params")
     return folder
@@ -92,6 +92,7 @@ def test_pretrained_with_no_weights_says_how_to_load_a_file(tmp_path):
     [
         (f"{SMALL}_custom", {}, "needs classes"),
         (f"{SMALL}_voc", {"classes": ["a"]}, f"Use {SMALL}_custom"),
+        (f"{SMALL}_voc", {"norm_layer": mx.gluon.nn.LayerNorm}, "no other norm_layer"),
         (f"{SMALL}_voc", {"transfer": "coco"}, "only for a _custom model"),
         (f"{SMALL}_custom", {"classes": ["a"], "transfer": "imagenet"}, "'voc' or 'coco'"),
     ],
