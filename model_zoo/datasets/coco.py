@@ -128,7 +128,8 @@ class _File:
         names: dict[str, str] = {}
         with self._naming_errors():
             for item in self._each(self._skimmed or self._content, "categories"):
-                name = str(item["name"]).strip()
+                if item["name"] is None or not (name := str(item["name"]).strip()):
+                    raise ValueError("its name is empty")
                 if names.setdefault(_id(item["id"]), name) != name:
                     raise ValueError(f"another category has the id {item['id']}")
         return dict(sorted(names.items(), key=lambda pair: (len(pair[0]), pair[0])))

@@ -128,6 +128,7 @@ def test_a_yolo_photo_with_no_label_file_is_background(tmp_path):
         ("a.txt", "0 20 10 8 8", "not pixels"),
         ("a.txt", b"0 0.5 \xe9", "not UTF-8"),
         ("a.json", coco(["a.jpg"])[:-9], "not valid JSON"),
+        ("a.json", coco(["a.jpg"]).replace('"dog"', "null"), r"categories\[0\]: its name is empty"),
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", coco(["a.jpg"], bbox=[1, 2, 3]), r"annotations\[0\]: bbox must be four"),
         ("a.json", coco(["a.jpg"], image_id=99), "no image has the id 99"),

@@ -15,6 +15,7 @@ from PIL import Image
 
 import hybrid as mx
 import model_zoo
+from model_zoo.detection.metrics import CocoMetric
 from model_zoo.recipes import RECIPES
 from model_zoo.training import loop
 from model_zoo.training.folder import RunFolder
@@ -145,6 +146,13 @@ def test_nan_stops_the_run_names_the_term_and_keeps_the_last_good_weights(
         train(data, tmp_path, report=at_step(6, spoil))
     assert RunFolder(tmp_path).progress().step == 4
     assert np.isfinite(weights(tmp_path / "last.params")).all()
+
+
+def test_a_validation_score_of_nan_is_never_the_best(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(CocoMetric, "result", lambda self: {"map50": np.nan, "map": np.nan})
+    with pytest.raises(RunError, match="validation map became nan"):
+        train(data, tmp_path)
+    assert not (tmp_path / "best.params").exists()
 
 
 def test_training_never_overwrites(data, unbroken, tmp_path):
