@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from hybrid.compiler import settings
 from hybrid.compiler.kernel import Fetch
+from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.compiler.views import Buffer, Role, View, channels_last, new_view
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind
@@ -90,7 +91,9 @@ class _Placer:
         elif node.kind is Kind.TEMPLATE:
             for i in self._needs_adjacent_channels(node):
                 inputs[i] = self._with_adjacent_channels(inputs[i])
-            if hasattr(primitive, "window") or hasattr(primitive, "phases"):
+            if isinstance(primitive, p.Pool | p.Unpool | PhasedConv) or (
+                isinstance(primitive, SplitFilterGrad) and not primitive.winograd
+            ):
                 order = channels_last(len(node.shape))
         else:
             full = (

@@ -1,12 +1,12 @@
 """Placing buffers: temporaries by liveness in one arena, the rest in slots of their own."""
 
-import bisect
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from hybrid.compiler import settings
+from hybrid.compiler.arena import Life, most_alive, place
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
 from hybrid.compiler.views import Buffer, Role, View
@@ -32,37 +32,6 @@ class Step(Protocol):
     workspace: Buffer | None  # Memory that the steps of one kernel pass between them.
 
 
-class _Arena:
-    """Best fit among the holes that dead buffers left."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._holes: list[tuple[int, int]] = []  # (start, end), in order and never adjacent
-
-    def take(self, size: int) -> int:
-        fitting = [
-            (end - start, i) for i, (start, end) in enumerate(self._holes) if end - start >= size
-        ]
-        if fitting:
-            start, end = self._holes.pop(min(fitting)[1])
-            self.give_back(start + size, end)
-            return start
-        ends_in_hole = self._holes and self._holes[-1][1] == self.size
-        start = self._holes.pop()[0] if ends_in_hole else self.size
-        self.size = start + size
-        return start
-
-    def give_back(self, start: int, end: int) -> None:
-        if start == end:
-            return
-        i = bisect.bisect(self._holes, (start, end))
-        if i < len(self._holes) and self._holes[i][0] == end:
-            end = self._holes.pop(i)[1]
-        if i and self._holes[i - 1][1] == start:
-            i, start = i - 1, self._holes.pop(i - 1)[0]
-        self._holes.insert(i, (start, end))
-
-
 class MemoryPlan:
     """The slot and offset of each buffer. `schedule` has the steps of each kernel."""
 
@@ -83,22 +52,19 @@ class MemoryPlan:
         self._places = {buffer: (slot, 0) for slot, buffer in slots}
 
         constants: dict[bytes, int] = {}
-        arena = _Arena()
+        lives: dict[Buffer, Life] = {}
         for i, buffers in enumerate(touched):
-            distinct = list(dict.fromkeys(buffers))
-            for buffer in distinct:
+            for buffer in buffers:
                 if buffer.role is Role.CONSTANT:
                     word = buffer.constant.ljust(8, b"\0")
                     self._places[buffer] = CONSTANTS, 8 * constants.setdefault(word, len(constants))
                 elif buffer.role is Role.COUNTER:
                     self._places[buffer] = NOWHERE, 0
-                elif buffer not in self._places:
-                    self._places[buffer] = ARENA, arena.take(round_up(buffer.nbytes, ALIGNMENT))
-            for buffer in distinct:
-                slot, start = self._places[buffer]
-                if slot == ARENA and last_use[buffer] == i:
-                    arena.give_back(start, start + round_up(buffer.nbytes, ALIGNMENT))
-        self.arena_size = arena.size
+                elif buffer not in self._places and buffer not in lives:
+                    lives[buffer] = Life(i, last_use[buffer], round_up(buffer.nbytes, ALIGNMENT))
+        self.most_alive = most_alive(list(lives.values()))
+        starts, self.arena_size = place(list(lives.values()))
+        self._places.update({b: (ARENA, at) for b, at in zip(lives, starts, strict=True)})
         self.constants = np.frombuffer(bytearray(b"".join(constants) or 8), np.int64)
         settings.show("memory", self)
 
@@ -108,4 +74,4 @@ class MemoryPlan:
         return slot, start + view.offset * view.buffer.itemsize
 
     def __str__(self) -> str:
-        return f"arena of {self.arena_size} bytes, {len(self.constants)} constants"
+        return f"arena of {self.arena_size} bytes, of which at most {self.most_alive} are alive"

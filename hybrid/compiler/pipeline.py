@@ -49,6 +49,7 @@ class Compiled:
     call: Part
     once: Part | None = None  # The work that depends only on stable inputs.
     hoisted: Outline | None = None  # What `once` computes.
+    algorithms: list[Any] = field(default_factory=list)  # What tuning chose, in order of asking.
 
 
 def simplify(graph: Graph, request: Request) -> Graph:

@@ -17,6 +17,7 @@ from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.pipeline import Request, run_passes, simplify
 from hybrid.compiler.stages import cut_into_stages
 from hybrid.compiler.stored import load_or_compile
+from hybrid.compiler.tuning import repeating
 from hybrid.core import primitives as p
 from hybrid.core.context import Array, Context, computing_on
 from hybrid.core.dispatch import Kind, apply
@@ -80,12 +81,12 @@ class Plan:
 class _CompiledPlan(Plan):
     def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
         super().__init__(graph, request.ctx)
-        self._request, self._backend = request, backend
         if isinstance(backend, CpuBackend):
             compiled = load_or_compile(graph, request, backend)
         else:
             compiled = run_passes(graph, request, backend)
         call, once = compiled.call, compiled.once
+        self._request, self._algorithms = request, compiled.algorithms
         self._executable, self._reads, self._kernels = call.executable, call.reads, call.kernels
         self._public = len(graph.outputs) - request.private_outputs
         self.private_strides, self.arena_size = call.private_strides, call.executable.arena_size
@@ -106,7 +107,8 @@ class _CompiledPlan(Plan):
     @cached_property
     def kernels(self) -> list[Kernel]:
         if self._kernels is None:  # It came from the disk.
-            return run_passes(self.graph, self._request, self._backend).call.kernels or []
+            backend = repeating(self._algorithms) if self._algorithms else CpuBackend()
+            return run_passes(self.graph, self._request, backend).call.kernels or []
         return self._kernels
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
@@ -198,7 +200,7 @@ def compile_plan(graph: Graph, request: Request) -> Plan:
     """Inputs must be row-major, but for those in `request.input_strides`."""
     try:
         is_gpu = request.ctx.device_type == "gpu"
-        backend: Backend = CudaBackend(request.ctx) if is_gpu else CpuBackend(request.tune)
+        backend: Backend = CudaBackend(request.ctx) if is_gpu else CpuBackend()
     except NoCompilerError as reason:
         _report_missing_compiler(str(reason), request.strict)
         return Plan(graph, request.ctx)

@@ -89,6 +89,18 @@ def merge_transposes(build: Rewriter, node: Node) -> Node | None:
     return build(p.Transpose(tuple(x.primitive.axes[axis] for axis in axes)), x.inputs[0])
 
 
+@rule(p.Transpose)
+def transpose_factors(build: Rewriter, node: Node) -> Node | None:
+    """(a @ b).T -> b.T @ a.T, whose rows are written whole. A dense weight's gradient is one."""
+    (y,), flip = node.inputs, p.Transpose((0, 2, 1))
+    if node.primitive != flip or not isinstance(y.primitive, p.Matmul) or build.uses[y] > 1:
+        return None
+    a, b = y.inputs
+    if b in build.stable:  # It is packed once where it stands.
+        return None
+    return build(y.primitive, build(flip, b), build(flip, a))
+
+
 @rule(p.Formula, p.Cast)
 def fold_constants(build: Rewriter, node: Node) -> Node | None:
     """f(2, 3) -> its value. Larger constants are worked out once by `hoist`."""

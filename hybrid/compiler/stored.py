@@ -21,6 +21,7 @@ from hybrid.compiler.cpu.steps import Code
 from hybrid.compiler.cpu.table import Table
 from hybrid.compiler.outline import Outline, outline_of
 from hybrid.compiler.pipeline import Compiled, Part, Request, run_passes
+from hybrid.compiler.tuning import compile_tuned
 from hybrid.core.graph import Graph
 
 _FEWEST_NODES = 100  # Smaller graphs compile in a few milliseconds.
@@ -29,20 +30,24 @@ _CHECKSUM_BYTES = 32
 
 
 def load_or_compile(graph: Graph, request: Request, backend: CpuBackend) -> Compiled:
-    is_kept = len(graph.nodes) >= _FEWEST_NODES and settings.is_enabled("store")
+    is_kept = (request.tune or len(graph.nodes) >= _FEWEST_NODES) and settings.is_enabled("store")
     if not is_kept or settings.is_dumping():
-        return run_passes(graph, request, backend)
+        return _compile(graph, request, backend)
     path = settings.cache_folder() / "plans" / _key(graph, request, backend)
     with suppress(OSError):
         content = path.read_bytes()
         if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
             return _decode(content[_CHECKSUM_BYTES:], backend)
-    compiled = run_passes(graph, request, backend)
+    compiled = _compile(graph, request, backend)
     with suppress(OSError):
         content = _encode(compiled)
         publish(path, hashlib.sha256(content).digest() + content)
         _trim(path.parent)
     return compiled
+
+
+def _compile(graph: Graph, request: Request, backend: CpuBackend) -> Compiled:
+    return compile_tuned(graph, request) if request.tune else run_passes(graph, request, backend)
 
 
 @functools.cache
@@ -65,6 +70,7 @@ def _key(graph: Graph, request: Request, backend: CpuBackend) -> str:
         sorted(request.stable),
         sorted(request.input_strides.items()),
         request.private_outputs,
+        request.tune,
     )
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
@@ -86,13 +92,13 @@ def _encode(compiled: Compiled) -> bytes:
             "allocated": [(size, dtype.char) for size, dtype in table.allocated],
         }
         parts.append((fields, part.reads, part.private_strides))
-    header = json.dumps((parts, list(units), compiled.hoisted))
+    header = json.dumps((parts, list(units), compiled.hoisted, compiled.algorithms))
     return header.encode() + b"\n" + np.concatenate(arrays).tobytes()
 
 
 def _decode(content: bytes, backend: CpuBackend) -> Compiled:
     header, _, rest = content.partition(b"\n")
-    described, units, hoisted = json.loads(header)
+    described, units, hoisted, algorithms = json.loads(header)
     words, parts = np.frombuffer(rest, np.int64), []
     for fields, reads, strides in described:
         own, pointers, words = np.split(words, np.cumsum([fields["words"], fields["pointers"]]))
@@ -104,7 +110,8 @@ def _decode(content: bytes, backend: CpuBackend) -> Compiled:
         }
         executable = backend.load(Table(**fields | decoded))
         parts.append(Part(executable, reads, list(map(tuple, strides))))
-    return Compiled(parts[0], parts[1], Outline(*hoisted)) if hoisted else Compiled(parts[0])
+    once, outline = (parts[1], Outline(*hoisted)) if hoisted else (None, None)
+    return Compiled(parts[0], once, outline, algorithms)
 
 
 def _trim(folder: Path) -> None:

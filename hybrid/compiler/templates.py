@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive
@@ -12,8 +13,7 @@ from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shape, Shaped, Spec
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     """An ordinary convolution that fills these positions of the spatial axes."""
 
     window: p.Window
@@ -32,7 +32,8 @@ class PhasedConv(Primitive):
     groups: int
     channels: int
     extents: Shape
-    winograd: int = 0  # The side of an output tile, if filters are in Winograd's domain.
+    winograd: int = 0  # The side of an output tile, if it works in Winograd's domain.
+    plain_filters: bool = False  # If so, whether the kernel transforms the filters itself.
     kind = Kind.TEMPLATE
     name = "conv"
 
@@ -67,7 +68,11 @@ class SplitFilterGrad(Primitive):
         return self.groups == x.shape[1] == y.shape[1] > 1
 
 
-def to_templates(graph: Graph, count_splits: Callable[[SplitFilterGrad, Node, Node], int]) -> Graph:
+def to_templates(
+    graph: Graph, divide: Callable[[SplitFilterGrad, Node, Node], SplitFilterGrad]
+) -> Graph:
+    """`divide` gives a filter gradient the splits and the algorithm that suit the target."""
+
     def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node.kind is Kind.TEMPLATE and node.dtype == FLOAT16:
             wide = node_of(node.primitive, *[node_of(p.Cast(FLOAT32), x) for x in inputs])
@@ -80,9 +85,8 @@ def to_templates(graph: Graph, count_splits: Callable[[SplitFilterGrad, Node, No
             case p.ConvInputGrad(window, groups):
                 return _transposed(inputs[0], _grouped(inputs[1], groups), window)
             case p.ConvFilterGrad(window, groups):
-                whole = SplitFilterGrad(window, groups, 1)
-                splits = count_splits(whole, *inputs)
-                parts = node_of(replace(whole, splits=splits), *inputs)
+                grad = divide(SplitFilterGrad(window, groups, 1), *inputs)
+                parts, splits = node_of(grad, *inputs), grad.splits
                 if splits == 1:
                     return parts
                 total = node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *node.shape)))

@@ -1,11 +1,14 @@
 """Convolutions and products at sizes that reach each template's edges, against float64 NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import hybrid as mx
 from hybrid import autograd, nd, nn
+from hybrid.compiler.cpu import CpuBackend, winograd
 
 
 def results(function, arrays, ctx, dtype, hybridize):
@@ -22,7 +25,9 @@ def results(function, arrays, ctx, dtype, hybridize):
 
 def check(function, shapes, ctx, rng):
     arrays = [rng.normal(size=shape) for shape in shapes]
-    expected = results(function, arrays, mx.cpu(), "float64", hybridize=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HYBRID_DISABLE", "eager")
+        expected = results(function, arrays, mx.cpu(), "float64", hybridize=False)
     for actual, wanted in zip(
         results(function, arrays, ctx, "float32", True), expected, strict=True
     ):
@@ -53,6 +58,40 @@ def test_convolution_and_its_gradients(ctx, rng, operator, image, filters, optio
     check(function, [image, weight], ctx, rng)
 
 
+@pytest.mark.parametrize("algorithm", [(2, False), (2, True), (4, False), (4, True)])
+@pytest.mark.parametrize(
+    ("image", "filters", "pad"),
+    [((2, 40, 45, 38), 21, 1), ((3, 131, 6, 7), 150, 0), ((1, 100, 50, 70), 90, 2)],
+)
+def test_every_form_of_winograd(rng, monkeypatch, algorithm, image, filters, pad):
+    def forced(problem, estimates):
+        return min(estimates, key=lambda x: (x.winograd != algorithm[0], x != algorithm))
+
+    monkeypatch.setattr(CpuBackend.__init__, "__defaults__", (forced,))
+    monkeypatch.setattr(winograd, "_SHARED_BYTES", 0)  # So that tiles take several steps.
+
+    def function(F, x, w):
+        return F.Convolution(x, w, kernel=(3, 3), pad=(pad, pad), num_filter=filters, no_bias=True)
+
+    check(function, [image, (filters, image[1], 3, 3)], mx.cpu(), rng)
+
+
+@pytest.mark.parametrize(
+    ("image", "options"),
+    [
+        ((2, 275, 5, 16), {"kernel": (3, 3), "pad": (1, 1)}),
+        ((1, 24, 9, 61), {"kernel": (5, 5), "stride": (2, 2), "pad": (2, 2)}),
+        ((2, 5, 8, 33), {"kernel": (2, 3), "stride": (1, 3), "dilate": (2, 2), "pad": (1, 4)}),
+        ((1, 19, 30), {"kernel": (9,), "pad": (9,)}),
+    ],
+)
+def test_depthwise_convolution(rng, image, options):
+    def function(F, x, w):
+        return F.Convolution(x, w, num_filter=image[1], num_group=image[1], no_bias=True, **options)
+
+    check(function, [image, (image[1], 1, *options["kernel"])], mx.cpu(), rng)
+
+
 @pytest.mark.parametrize(
     ("batch", "m", "k", "n"), [(1, 1, 700, 33), (3, 67, 19, 130), (2, 5, 1, 1)]
 )
@@ -77,3 +116,25 @@ def test_a_float32_sum_of_millions_keeps_its_digits():
     total = nn.HybridLambda(lambda F, x: x.sum())
     total.hybridize()
     assert_allclose(total(nd.full(4_000_000, 0.1)).asscalar(), 400_000, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["erf", "log1p", "tanh", "exp", "log"])
+def test_vector_functions_are_right_to_a_few_units_in_the_last_place(name):
+    special = [0.0, 1, -1, np.inf, -np.inf, np.nan]
+    x = np.float32([*special, *np.linspace(-6, 6, 4001), *np.geomspace(1e-30, 1e30, 4001)])
+    block = nn.HybridLambda(name)
+    block.hybridize()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name, np.vectorize(math.erf))(x.astype("float64")).astype("float32")
+    assert_allclose(block(nd.array(x)).asnumpy(), expected, rtol=6e-7)
+
+
+@pytest.mark.parametrize("axes", [(0, 2), (2,), (0,)])
+def test_a_variance_takes_one_pass_and_keeps_its_digits_far_from_zero(rng, axes):
+    x = np.float32(rng.normal(3000, 0.5, size=(40, 19, 300)))
+    block = nn.HybridLambda(lambda F, x: F.moments(x, axes=axes))
+    block.hybridize()
+    mean, variance = block(nd.array(x))
+    assert_allclose(mean.asnumpy(), x.mean(axes, "float64"), rtol=1e-6)
+    assert_allclose(variance.asnumpy(), x.var(axes, "float64"), rtol=1e-5)
+    assert sum(kernel.before is not None for kernel in block.plan(nd.array(x)).kernels) == 1

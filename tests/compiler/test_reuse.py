@@ -151,3 +151,16 @@ def test_a_profile_lists_the_kernels_of_each_call():
     with profile() as timings:
         net(x)
     assert [timing.kernel.name for timing in timings] == ["matmul_add_tanh"] * 3
+
+
+def test_tuning_is_done_once_and_keeps_the_results(plans, passes, rng):
+    net, x = nn.Conv2D(48, 3, padding=1), nd.array(rng.normal(size=(2, 48, 10, 10)))
+    net.initialize()
+    expected, chosen = net(x).asnumpy(), []
+    for is_first in (True, False):
+        passes.clear()
+        net.hybridize(tune=True)
+        assert_allclose(net(x).asnumpy(), expected, atol=1e-4)
+        assert len(passes) > 4 if is_first else not passes
+        chosen.append(net.plan(x).kernels[-1].template.primitive)
+    assert chosen[0] == chosen[1]

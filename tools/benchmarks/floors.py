@@ -21,8 +21,9 @@ typedef float Vector __attribute__((vector_size(BYTES), aligned(4)));
 void multiply_add(Vector *x, long rounds) {{
   Vector sums[{_CHAINS}], a = x[0], b = x[1];
   _Pragma("GCC unroll 16") for (int i = 0; i < {_CHAINS}; i++) sums[i] = x[i];
-  while (rounds--)
+  for (long round = 0; round < rounds; round++) {{
     _Pragma("GCC unroll 16") for (int i = 0; i < {_CHAINS}; i++) sums[i] = sums[i] * a + b;
+  }}
   _Pragma("GCC unroll 16") for (int i = 0; i < {_CHAINS}; i++) x[i] = sums[i];
 }}
 """

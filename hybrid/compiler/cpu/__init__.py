@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from hybrid.compiler import settings
+from hybrid.compiler.cpu.moments import merge_moments
 from hybrid.compiler.cpu.executable import CpuExecutable
-from hybrid.compiler.cpu.heavy import Scheduler
+from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
-from hybrid.compiler.cpu.select import select
+from hybrid.compiler.cpu.select import Chooser, cheapest, select
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.cpu.table import Table, make_table
 from hybrid.compiler.kernel import Kernel
@@ -22,15 +24,17 @@ __all__ = ["CpuBackend", "NoCompilerError"]
 
 
 class CpuBackend:
-    def __init__(self, tune: bool = False) -> None:
-        self._host, self._tune = find_host(), tune
+    def __init__(self, choose: Chooser = cheapest) -> None:
+        self._host, self._choose = find_host(), choose
 
     def describe(self) -> list[object]:
         """All that its plans depend on, apart from the graph."""
-        return [self._host.command, self._host.macros, thread_count(), level2_bytes(), self._tune]
+        return [self._host.command, self._host.macros, thread_count(), level2_bytes()]
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
-        return select(graph, stable, self._host)
+        if settings.is_enabled("rewrite"):
+            graph = merge_moments(graph)
+        return select(graph, stable, self._host, self._choose)
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
         primitive, inputs = template.primitive, template.inputs
@@ -60,7 +64,7 @@ class CpuBackend:
         if kernel.template is not None and kernel.template.kind is Kind.ROUTINE:
             return routine_steps(kernel)
         if kernel.template is not None:
-            return Scheduler(kernel, self._host).steps()
+            return template_steps(kernel, self._host)
         if kernel.before is not None:
             return reduction_steps(kernel.before, kernel.body)
         return elementwise_steps(kernel.body)

@@ -3,16 +3,21 @@
 import collections
 import ctypes
 import functools
+import mmap
 import threading
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from hybrid.compiler.memory import ALIGNMENT
+from hybrid.compiler.memory import ALIGNMENT, round_up
 from hybrid.core.dtypes import DType
 
 _WORTH_ALIGNING = 4096
 _WORTH_REUSING = 1 << 17
+_MAPPING = 64 << 20
+_MOST_STAGGER = 4096
 
 
 def address_of(array: np.ndarray) -> int:
@@ -28,6 +33,45 @@ def _aligned(nbytes: int) -> np.ndarray:
     return block[start : start + nbytes]
 
 
+class _HugePages:
+    """Cuts blocks from mappings that Linux may back with huge pages.
+
+    NumPy asks for them only from 4 MB up. With small pages, streaming through activations and
+    filters spends much of its time on address translation, most of all in a virtual machine.
+    """
+
+    def __init__(self) -> None:
+        self._mapping: mmap.mmap | None = None
+        self._used = 0
+
+    def take(self, nbytes: int) -> np.ndarray:
+        size = round_up(nbytes + _MOST_STAGGER, mmap.PAGESIZE)
+        if self._mapping is None or self._used + size > len(self._mapping):
+            try:
+                self._mapping = mmap.mmap(-1, max(size, _MAPPING), mmap.MAP_PRIVATE)
+            except OSError:
+                raise MemoryError(f"cannot allocate {nbytes} bytes") from None
+            self._used = 0
+            with suppress(OSError):  # The kernel may be built without them.
+                self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        start, self._used = self._used, self._used + size
+        # Arrays that start alike within a page would compete for the same cache sets.
+        stagger = start // mmap.PAGESIZE * 7 * ALIGNMENT % _MOST_STAGGER
+        block = np.frombuffer(memoryview(self._mapping), np.uint8, nbytes, start + stagger)
+        weakref.finalize(block, _release, self._mapping, start, size).atexit = False
+        return block
+
+
+def _release(mapping: mmap.mmap, start: int, size: int) -> None:
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_DONTNEED, start, size)
+        mapping.madvise(mmap.MADV_NOHUGEPAGE, start, size)  # Or the hole would be filled again.
+
+
+def _large_blocks() -> Callable[[int], np.ndarray]:
+    return _HugePages().take if hasattr(mmap, "MADV_HUGEPAGE") else _aligned
+
+
 class _Pool:
     """Keeps free blocks, but never more memory than was once in use at the same time."""
 
@@ -36,6 +80,7 @@ class _Pool:
         self._free: dict[int, list[np.ndarray]] = {}
         self._held = self._in_use = self._peak = 0
         self._lock = threading.Lock()
+        self._allocate = _large_blocks()
 
     def take(self, nbytes: int) -> np.ndarray:
         with self._lock:
@@ -48,7 +93,7 @@ class _Pool:
             else:
                 while self._free and self._held + nbytes > self._peak:
                     self._held -= self._pop(next(iter(self._free))).size
-                block = _aligned(nbytes)
+                block = self._allocate(nbytes)
                 self._held += nbytes
             self._in_use += nbytes
             self._peak = max(self._peak, self._in_use)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from hybrid.compiler import printer
 from hybrid.compiler.cpu.build import Unit
+from hybrid.compiler.cpu.moments import WideSum
 from hybrid.compiler.cpu.steps import Code, Data, source, struct
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.structs import Struct
@@ -110,12 +111,13 @@ def _total(body: Body, i: int, block: str, index: str) -> str:
 
 
 def _take_in(body: Body, totals: Sequence[str], elements: Sequence[str] = ()) -> list[str]:
-    return [
-        printer.accumulate(
-            how, body.dtypes[register], totals[i], elements[i] if elements else f"v{register}"
-        )
-        for i, (register, how) in enumerate(body.reduced)
-    ]
+    lines = []
+    for i, (register, how) in enumerate(body.reduced):
+        squares = isinstance(how, WideSum) and how.squares
+        element = f"(double)v{register} * v{register}" if squares else f"v{register}"
+        taken = elements[i] if elements else element
+        lines.append(printer.accumulate(how, body.dtypes[register], totals[i], taken))
+    return lines
 
 
 def _vector_loop(body: Body, inner: list[str]) -> list[str]:

@@ -55,8 +55,12 @@ def load_libraries(host: Host, units: Iterable[Unit]) -> dict[Unit, ctypes.CDLL]
         return {unit: _loaded[host, unit] for unit in units}
 
 
+def _command(host: Host, unit: Unit) -> list[str]:
+    return [*host.command, *_FLAGS, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+
+
 def _load(host: Host, unit: Unit) -> ctypes.CDLL:
-    command = [*host.command, *_FLAGS, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+    command = _command(host, unit)
     key = _digest("\0".join((*command, host.macros, unit.text)).encode())
     cached = settings.cache_folder() / "cpu" / f"{key}.so"
     with suppress(OSError):

@@ -1,12 +1,19 @@
 """Choosing an algorithm for each convolution, and packing filters for it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from hybrid.compiler import settings
-from hybrid.compiler.cpu.host import Host, level2_bytes
+from hybrid.compiler.cpu import costs
+from hybrid.compiler.cpu.channelwise import wide_block
+from hybrid.compiler.cpu.costs import Algorithm
+from hybrid.compiler.cpu.geometry import Target
+from hybrid.compiler.cpu.host import Host
+from hybrid.compiler.cpu.products import filter_grad_blocks
 from hybrid.compiler.cpu.steps import task_count
+from hybrid.compiler.cpu.winograd import count_tiles, grad_tasks
 from hybrid.compiler.memory import ceil_div, round_up
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, to_templates
 from hybrid.core import primitives as p
@@ -14,10 +21,7 @@ from hybrid.core.dispatch import Kind, Primitive
 from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shaped, Spec
 
-# The cost model counts in vector multiply-adds. These are for one vector of channels of one tile.
-_TRANSFORM_COST = {2: (45, 40), 4: (190, 170)}  # (input, output)
-_STREAM_COST = 0.12  # Per byte of filters that come from beyond the core's own cache.
-_PACK_COST = 0.3  # Per byte of packed filters, if they are packed on every call.
+Chooser: TypeAlias = Callable[[Hashable, dict[Algorithm, float]], Algorithm]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Pack(Primitive):
 
     lanes: int
     winograd: int = 0
+    by_channel: bool = False
     kind = Kind.TEMPLATE
 
     def infer(self, *inputs: Shaped) -> Spec:
@@ -46,72 +51,69 @@ class PackedMatmul(Primitive):
         return Spec((*inputs[0].shape[:2], self.cols), inputs[0].dtype)
 
 
-def select(graph: Graph, stable_inputs: Collection[int], host: Host) -> Graph:
-    graph = to_templates(graph, lambda grad, x, y: _count_splits(grad, x, y, host))
+def cheapest(problem: Hashable, estimates: dict[Algorithm, float]) -> Algorithm:
+    return min(estimates, key=estimates.__getitem__)
+
+
+def problem_of(template: Primitive, *operands: Shaped) -> Hashable:
+    """Equal for convolutions that differ in nothing but their algorithm."""
+    x = operands[0]
+    if isinstance(template, PhasedConv):
+        return template.phases, template.channels, x.shape, x.dtype
+    assert isinstance(template, SplitFilterGrad)
+    return template.window, operands[1].shape, x.shape, x.dtype
+
+
+def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Chooser) -> Graph:
+    may_transform = settings.is_enabled("winograd")
+
+    def divide(grad: SplitFilterGrad, x: Node, y: Node) -> SplitFilterGrad:
+        target = Target(host, x.dtype)
+        narrowest = min(x.shape[1], y.shape[1])
+        if may_transform and costs.suits_winograd(grad.window, grad.groups, narrowest, target):
+            estimates = costs.filter_grad_costs(target, x, grad.window, y.shape[1])
+            grad = replace(grad, winograd=choose(problem_of(grad, x, y), estimates).winograd)
+        return replace(grad, splits=_count_splits(target, grad, x, y))
+
+    graph = to_templates(graph, divide)
     stable = {graph.inputs[i] for i in stable_inputs}
 
-    def choose(node: Node, inputs: tuple[Node, ...]) -> Node:
+    def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
         if stable.issuperset(node.inputs):
             stable.add(node)
-        primitive, lanes = node.primitive, host.lanes(node.dtype)
-        if isinstance(primitive, p.Matmul):
-            packed = node_of(Pack(lanes), node_of(p.Transpose((0, 2, 1)), inputs[1]))
+        conv = node.primitive
+        if isinstance(conv, p.Matmul):
+            turned = node_of(p.Transpose((0, 2, 1)), inputs[1])
+            packed = node_of(Pack(host.lanes(node.dtype)), turned)
             return node_of(PackedMatmul(node.shape[2]), inputs[0], packed)
-        if not isinstance(primitive, PhasedConv):
+        if not isinstance(conv, PhasedConv):
             return node.on(inputs)
-        x, *filters = inputs
-        if primitive.is_depthwise(x):
+        (x, *filters), target, algorithm = inputs, Target(host, node.dtype), Algorithm()
+        if conv.is_depthwise(x):
             filters = [node_of(p.Transpose((1, 0, *range(2, len(w.shape)))), w) for w in filters]
-        side = _winograd_side(primitive, x, host, is_stable=node.inputs[-1] in stable)
-        packed_filters = [node_of(Pack(lanes, side), w) for w in filters]
-        return node_of(replace(primitive, winograd=side), x, *packed_filters)
+        elif may_transform and len(conv.phases) == 1:
+            window, is_stable = conv.phases[0].window, node.inputs[1] in stable
+            if costs.suits_winograd(window, conv.groups, x.shape[1], target):
+                estimates = costs.convolution_costs(target, x, window, conv.channels, is_stable)
+                algorithm = choose(problem_of(conv, x), estimates)
+        side, is_plain = algorithm
+        pack = Pack(target.lanes, 0 if is_plain else side, by_channel=is_plain)
+        chosen = replace(conv, winograd=side, plain_filters=is_plain)
+        return node_of(chosen, x, *[node_of(pack, w) for w in filters])
 
-    return graph.map(choose)
-
-
-def _winograd_side(conv: PhasedConv, x: Node, host: Host, is_stable: bool) -> int:
-    """4 or 2 for the Winograd form that should be quickest, or 0 for the direct one."""
-    if len(conv.phases) != 1 or conv.groups != 1 or not settings.is_enabled("winograd"):
-        return 0
-    window, channels, lanes = conv.phases[0].window, x.shape[1], host.lanes(x.dtype)
-    if (window.size, window.stride, window.dilate) != ((3, 3), (1, 1), (1, 1)) or channels < lanes:
-        return 0
-    vectors_in, vectors_out = ceil_div(channels, lanes), ceil_div(conv.channels, lanes)
-
-    def cost(side: int) -> float:
-        tiles = x.shape[0] * math.prod(ceil_div(n, side or 1) for n in window.positions)
-        points = (side + 2) ** 2 if side else 9
-        transform_in, transform_out = _TRANSFORM_COST.get(side, (0, 0))
-        work = (
-            points * channels * vectors_out
-            + transform_in * vectors_in
-            + transform_out * vectors_out
-        )
-        filter_bytes = points * channels * vectors_out * host.vector_bytes
-        streaming = filter_bytes * _STREAM_COST * (filter_bytes > level2_bytes() // 4)
-        return tiles * work + streaming + filter_bytes * _PACK_COST * (not is_stable)
-
-    return min((0, 2, 4), key=cost)
+    return graph.map(convert)
 
 
-def filter_grad_blocks(
-    grad: SplitFilterGrad, x: Shaped, y: Shaped, host: Host
-) -> tuple[int, int, int]:
-    """The filters and the panels of one task, and the tasks of one split."""
-    panel = host.panel(x.dtype)
-    if grad.is_depthwise(x, y):
-        return 0, 0, ceil_div(x.shape[1], panel)
-    filters = max(1, y.shape[1] // grad.groups)
-    panels = max(1, ceil_div(x.shape[1] // grad.groups * grad.window.taps, panel))
-    block_filters = round_up(ceil_div(filters, ceil_div(filters, 128)), host.lanes(x.dtype))
-    fitting = max(1, level2_bytes() // 3 // (block_filters * panel * x.dtype.itemsize))
-    block_panels = ceil_div(panels, ceil_div(panels, fitting))
-    tasks = grad.groups * ceil_div(filters, block_filters) * ceil_div(panels, block_panels)
-    return block_filters, block_panels, tasks
-
-
-def _count_splits(grad: SplitFilterGrad, x: Node, y: Node, host: Host) -> int:
+def _count_splits(target: Target, grad: SplitFilterGrad, x: Node, y: Node) -> int:
     positions = y.shape[0] * math.prod(y.shape[2:])
-    work = positions * math.prod(grad.infer(x, y).shape) / host.lanes(x.dtype)
-    wanted = ceil_div(task_count(work) // 2, max(1, filter_grad_blocks(grad, x, y, host)[2]))
-    return max(1, min(wanted, positions // 256))
+    most = positions // 256
+    if grad.winograd:
+        divided = grad_tasks(target, x.shape[1], y.shape[1])
+        tasks = divided.count
+        most = 1 if divided.is_shared else count_tiles(x, grad.window, grad.winograd) // 32
+    elif grad.is_depthwise(x, y):
+        tasks = ceil_div(x.shape[1], wide_block(target))
+    else:
+        tasks = filter_grad_blocks(target, grad, x, y)[2]
+    wanted = task_count(positions * math.prod(grad.infer(x, y).shape) / target.lanes) // 4
+    return max(1, min(ceil_div(wanted, max(1, tasks)), most))

@@ -19,8 +19,12 @@ from hybrid.core.dtypes import TRAITS, DType
 _SMALLEST_TASK = 8192
 _TASKS_PER_THREAD = 8
 _HEADERS = {
-    "pack.c": ["winograd.h"],
-    "winograd.c": ["winograd.h"],
+    "microkernel.c": ["product.h"],
+    "conv.c": ["product.h", "patches.h"],
+    "filter_grad.c": ["product.h", "patches.h"],
+    "pack.c": ["product.h", "winograd.h", "transpose.h"],
+    "winograd.c": ["product.h", "winograd.h", "tiles.h"],
+    "winograd_grad.c": ["product.h", "winograd.h", "tiles.h", "transpose.h"],
     "depthwise.c": ["channelwise.h"],
     "pool.c": ["channelwise.h"],
 }
@@ -58,15 +62,20 @@ def source(*files: str) -> str:
 
 @functools.cache
 def runtime_code(name: str) -> Code:
-    return Code(Unit(source("runtime.h", "runner.c", "loops.c")), name)
+    return Code(Unit("#define _GNU_SOURCE\n" + source("runtime.h", "runner.c", "loops.c")), name)
 
 
 @functools.cache
-def template_code(host: Host, dtype: DType, file: str, name: str) -> Code:
+def template_code(host: Host, dtype: DType, file: str, name: str, **options: int) -> Code:
     """A template is built once for each element type. Its sizes and its hook come at run time."""
+    lanes = host.lanes(dtype)
+    alternating = [str(i // 2 + i % 2 * lanes) for i in range(2 * lanes)]
     settings = {
+        **options,
         "REAL": TRAITS[dtype].stored,
-        "LANES": host.lanes(dtype),
+        "LANES": lanes,
+        "LOW_HALVES": ", ".join(alternating[:lanes]),
+        "HIGH_HALVES": ", ".join(alternating[lanes:]),
         "TILE_ROWS": host.tile_rows,
         "TILE_VECTORS": host.tile_vectors,
     }

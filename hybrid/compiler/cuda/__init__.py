@@ -1,6 +1,7 @@
 """The CUDA back end: the same plans, as CuPy RawKernels."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from hybrid.compiler.cuda.executable import CudaExecutable
 from hybrid.compiler.cuda.schedule import count_splits, schedule
@@ -16,7 +17,7 @@ class CudaBackend:
         self._ctx = ctx
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
-        return to_templates(graph, count_splits)
+        return to_templates(graph, lambda grad, x, y: replace(grad, splits=count_splits(grad, x, y)))
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
         return ()  # Every template takes any strides.

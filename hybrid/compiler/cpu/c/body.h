@@ -1,6 +1,5 @@
-// The start of every generated body. `exp`, `log` and `tanh` of floats are free of branches and
-// calls, so that loops over them become vector code. They are right to a few units in the last
-// place.
+// The start of every generated body. These functions of floats are free of branches and calls, so
+// that loops over them become vector code. They are right to a few units in the last place.
 
 #include <math.h>
 #include <stdint.h>
@@ -75,6 +74,34 @@ INLINE float vector_tanh(float x) {
   return square < 0.09f ? small : large;
 }
 
+// The second factor makes up for the rounding of 1 + x.
+INLINE float vector_log1p(float x) {
+  const float sum = 1 + x, corrected = vector_log(sum) * (x / (sum - 1));
+  return (sum == 1) | (x == INFINITY) ? x : corrected;
+}
+
+// Chebyshev interpolants: of erf(x) / x in x^2 up to 1, and then of log(erfc(x)) up to 4.
+INLINE float vector_erf(float x) {
+  const float square = x * x, magnitude = fabsf(x), beyond = magnitude > 4 ? 3 : magnitude - 1;
+  float near = MULTIPLY_ADD(square, 7.87587487e-5f, -8.0168643e-4f);
+  near = MULTIPLY_ADD(square, near, 5.18908724e-3f);
+  near = MULTIPLY_ADD(square, near, -2.68542115e-2f);
+  near = MULTIPLY_ADD(square, near, 0.112835944f);
+  near = MULTIPLY_ADD(square, near, -0.37612626f);
+  near = MULTIPLY_ADD(square, near, 1.12837911f);
+  float far = MULTIPLY_ADD(beyond, -1.32723617e-5f, 2.24030489e-4f);
+  far = MULTIPLY_ADD(beyond, far, -1.80944882e-3f);
+  far = MULTIPLY_ADD(beyond, far, 9.7325379e-3f);
+  far = MULTIPLY_ADD(beyond, far, -4.13113348e-2f);
+  far = MULTIPLY_ADD(beyond, far, -0.843204141f);
+  far = MULTIPLY_ADD(beyond, far, -2.63895345f);
+  far = MULTIPLY_ADD(beyond, far, -1.8496058f);
+  const float large = copysignf(1 - vector_exp(far), x);
+  return magnitude >= 1 ? large : x * near;
+}
+
+#define erff vector_erf
+#define log1pf vector_log1p
 #define expf vector_exp
 #define logf vector_log
 #define tanhf vector_tanh

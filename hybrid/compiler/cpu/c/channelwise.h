@@ -1,8 +1,6 @@
 // Windows that treat each channel by itself: depthwise convolution, its filter gradient, and
 // pooling. Channels are adjacent, and are the vector lanes. A line is one (sample, depth, height).
 
-enum { RUN = 16 };  // Positions gathered before they go to the `store` hook.
-
 typedef struct {
   Index first, end;
 } Range;

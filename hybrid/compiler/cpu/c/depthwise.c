@@ -1,105 +1,142 @@
-// Depthwise convolution and its filter gradient.
+// Depthwise convolution and its filter gradient. The build defines the window's TAPS and STRIDE
+// across, so that a pixel is loaded once for all the outputs of a short run that read it.
+// A window too wide for that, or dilated across, is built with one tap and takes them in turn.
 
-INLINE Vector load_up_to(const real *from, Index count) {
-  if (count >= LANES) return load(from);
-  Vector values = {0};
-  for (Index i = 0; i < count; i++) values[i] = from[i];
-  return values;
+enum {
+  SHORT_RUN = 7,
+  PIXELS = (SHORT_RUN - 1) * STRIDE + TAPS,
+  WIDE = 4 * PANEL,  // The channels taken together, which is the length of a row of results.
+};
+
+// Where the pixels of a short run start, and which of them lie inside the image and are needed.
+typedef struct {
+  Index offset, step;
+  Range inside;
+} Reach;
+
+INLINE Reach reach_of(const Channelwise *step, Index first, Index count, Index tap) {
+  const Window *w = &step->window;
+  const Index start = first * w->stride[2] - w->pad[2] + tap * w->dilate[2];
+  const Index spacing = TAPS == 1 ? w->stride[2] : 1, across = step->x.steps[2];
+  return (Reach){start * across, spacing * across,
+                 inside(start, spacing, (count - 1) * STRIDE + TAPS, w->extents[2])};
 }
 
-// Each call below is made with a constant `cols` where it can be, so that sums stay in registers.
-#define FOR_WIDTH(cols, call)      \
-  if (cols == PANEL) {             \
-    const Index width = PANEL;     \
-    call;                          \
-  } else if (cols == PANEL / 2) {  \
-    const Index width = PANEL / 2; \
-    call;                          \
-  } else {                         \
-    const Index width = cols;      \
-    call;                          \
+// Runs `statement` for each `pixel` of `line` with each `output` that reads it through `tap`.
+#define FOR_EACH_PRODUCT(line, reach, statement)                                   \
+  UNROLLED for (int j = 0; j < PIXELS; j++) {                                      \
+    if (j < reach.inside.first || j >= reach.inside.end) continue;                 \
+    const Vector pixel = load_part(line + j * reach.step, is_whole, lanes);        \
+    __builtin_prefetch(line + (j + SHORT_RUN * STRIDE) * reach.step);              \
+    UNROLLED for (int tap = 0; tap < TAPS; tap++) {                                \
+      const int output = (j - tap) / STRIDE;                                       \
+      if (j >= tap && (j - tap) % STRIDE == 0 && output < SHORT_RUN) statement;    \
+    }                                                                              \
   }
 
-INLINE void depthwise_run(const Channelwise *step, const real *x, const real *filters,
-                          const Source *sources, Index count, Index first, Index run,
-                          const Index cols, real *tile) {
-  const Window *w = &step->window;
-  const Index vectors = panel_vectors(cols), across = step->x.steps[2],
-              tap_step = w->dilate[2] * across;
-  for (Index position = first; position < first + run; position++, tile += PANEL) {
-    const Range taps = taps_inside(w, 2, position);
-    const real *corner = x + (position * w->stride[2] - w->pad[2]) * across;
-    Vector sums[TILE_VECTORS] = {0};
-    for (const Source *source = sources; source < sources + count; source++)
-      for (Index tap = taps.first; tap < taps.end; tap++) {
-        const real *pixel = corner + source->offset + tap * tap_step;
-        const real *filter = filters + (source->tap + tap) * vectors * LANES;
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-          if (v < vectors)
-            sums[v] += load_up_to(pixel + v * LANES, cols - v * LANES) * load(filter + v * LANES);
-      }
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-      if (v < vectors) store(tile + v * LANES, sums[v]);
+typedef struct {
+  const Source *sources, *end;
+  Index first, count;  // The run's positions.
+} Run;
+
+INLINE void convolve(const Channelwise *step, Run run, Reach reach, const real *x,
+                     const real *filters, Index filter_step, const int is_whole, Index lanes,
+                     real *tile) {
+  Vector sums[SHORT_RUN];
+  UNROLLED for (int i = 0; i < SHORT_RUN; i++) sums[i] = (Vector){0};
+  for (Index start = 0; start < (TAPS == 1 ? step->window.size[2] : 1); start++) {
+    if (TAPS == 1) reach = reach_of(step, run.first, run.count, start);
+    for (const Source *source = run.sources; source < run.end; source++) {
+      const real *line = x + source->offset + reach.offset;
+      Vector filter[TAPS];
+      UNROLLED for (int tap = 0; tap < TAPS; tap++)
+        filter[tap] = load(filters + (source->tap + start + tap) * filter_step);
+      FOR_EACH_PRODUCT(line, reach, sums[output] += pixel * filter[tap])
+    }
   }
+  UNROLLED for (int i = 0; i < SHORT_RUN; i++) store(tile + i * (WIDE + LANES), sums[i]);
 }
 
 void depthwise(const Channelwise *step, const Frame *frame, Index task) {
   const Window *w = &step->window;
   const real *x = address(frame, step->x.ref), *filters = address(frame, step->second.ref);
   const Index across = w->positions[2], taps = w->size[0] * w->size[1] * w->size[2];
+  const Index channels = step->channels;
+  // Rows of few channels go to the hook several runs at a time.
+  const Index batch = channels <= PANEL ? 4 * SHORT_RUN : SHORT_RUN;
   real *tile = (real *)frame->scratch;
-  Source *sources = (Source *)(tile + RUN * PANEL);
+  Source *sources = (Source *)(tile + 4 * SHORT_RUN * (WIDE + LANES));
   for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts;
        line++) {
-    const Index count = sources_of(w, &step->x, line, sources);
-    for (Index first = 0; first < across; first += RUN)
-      for (Index col = 0; col < step->channels; col += PANEL) {
-        const Index run = min(RUN, across - first), cols = min(PANEL, step->channels - col);
-        FOR_WIDTH(cols, depthwise_run(step, x + col, filters + col * taps, sources, count, first,
-                                      run, width, tile))
-        run_block(&step->store, frame, line * across + first, run, col, cols, tile, PANEL,
-                  sizeof(real));
+    Run run = {sources, sources + sources_of(w, &step->x, line, sources), 0, 0};
+    for (Index first = 0; first < across; first += batch)
+      for (Index col = 0; col < channels; col += WIDE) {
+        const Index end = min(across, first + batch), cols = min(WIDE, channels - col);
+        for (run.first = first; run.first < end; run.first += SHORT_RUN) {
+          run.count = min(SHORT_RUN, end - run.first);
+          const Reach reach = reach_of(step, run.first, run.count, 0);
+          for (Index c = col; c < col + cols; c += LANES) {
+            const Index panel = c - c % PANEL, width = panel_vectors(channels - panel) * LANES;
+            const real *own = filters + panel * taps + c % PANEL;
+            real *to = tile + (run.first - first) * (WIDE + LANES) + c - col;
+            if (c + LANES <= channels) convolve(step, run, reach, x + c, own, width, 1, 0, to);
+            else convolve(step, run, reach, x + c, own, width, 0, channels - c, to);
+          }
+        }
+        run_block(&step->store, frame, line * across + first, end - first, col, cols, tile,
+                  WIDE + LANES, sizeof(real));
       }
   }
 }
 
-INLINE void correlate(const real *x, Index x_step, const real *y, Index y_step, Range positions,
-                      const Index cols, real *total) {
-  const Index vectors = panel_vectors(cols);
-  Vector sums[TILE_VECTORS] = {0};
-  for (Index i = positions.first; i < positions.end; i++)
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-      if (v < vectors)
-        sums[v] += load_up_to(x + i * x_step + v * LANES, cols - v * LANES) *
-                   load_up_to(y + i * y_step + v * LANES, cols - v * LANES);
-  UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-    if (v < vectors) store(total + v * LANES, load(total + v * LANES) + sums[v]);
-}
-
-// A task is one panel of channels for one split. Rows of `store` are (split, tap).
-void depthwise_filter_grad(const Channelwise *step, const Frame *frame, Index task) {
-  const Window *w = &step->window;
-  const Image *y = &step->second;
-  const Index panels = ceil_div(step->channels, PANEL), split = task / panels,
-              col = task % panels * PANEL;
-  const Index cols = min(PANEL, step->channels - col), taps = w->size[0] * w->size[1] * w->size[2];
-  const real *x = (const real *)address(frame, step->x.ref) + col;
-  real *totals = memset(frame->scratch, 0, taps * PANEL * sizeof(real));
-  Source *sources = (Source *)(totals + taps * PANEL);
-  for (Index line = step->lines * split / step->parts;
-       line < step->lines * (split + 1) / step->parts; line++) {
-    const Index count = sources_of(w, &step->x, line, sources);
-    const real *outputs =
-        (const real *)address(frame, y->ref) + offset_in(y, w->positions, line) + col;
-    for (Index tap = 0; tap < w->size[2]; tap++) {
-      const Index start = tap * w->dilate[2] - w->pad[2], across = step->x.steps[2];
-      const Range positions = inside(start, w->stride[2], w->positions[2], w->extents[2]);
-      for (const Source *source = sources; source < sources + count; source++) {
-        FOR_WIDTH(cols,
-                  correlate(x + source->offset + start * across, w->stride[2] * across, outputs,
-                            y->steps[2], positions, width, totals + (source->tap + tap) * PANEL))
+INLINE void correlate(const Channelwise *step, Run run, Reach reach, const real *x, const real *y,
+                      const int is_whole, Index lanes, real *totals) {
+  Vector outputs[SHORT_RUN];
+  UNROLLED for (int i = 0; i < SHORT_RUN; i++) {
+    const real *at = y + i * step->second.steps[2];
+    __builtin_prefetch(at + SHORT_RUN * step->second.steps[2]);
+    outputs[i] = i < run.count ? load_part(at, is_whole, lanes) : (Vector){0};
+  }
+  for (Index start = 0; start < (TAPS == 1 ? step->window.size[2] : 1); start++) {
+    if (TAPS == 1) reach = reach_of(step, run.first, run.count, start);
+    for (const Source *source = run.sources; source < run.end; source++) {
+      const real *line = x + source->offset + reach.offset;
+      Vector sums[TAPS];
+      UNROLLED for (int tap = 0; tap < TAPS; tap++) sums[tap] = (Vector){0};
+      // An output past the end must not turn an infinite pixel into a NaN.
+      FOR_EACH_PRODUCT(line, reach, if (output < run.count) sums[tap] += pixel * outputs[output])
+      UNROLLED for (int tap = 0; tap < TAPS; tap++) {
+        real *total = totals + (source->tap + start + tap) * WIDE;
+        store(total, load(total) + sums[tap]);
       }
     }
   }
-  run_block(&step->store, frame, split * taps, taps, col, cols, totals, PANEL, sizeof(real));
+}
+
+// A task is WIDE channels for one split. Rows of `store` are (split, tap).
+void depthwise_filter_grad(const Channelwise *step, const Frame *frame, Index task) {
+  const Window *w = &step->window;
+  const Image *y = &step->second;
+  const Index blocks = ceil_div(step->channels, WIDE), split = task / blocks;
+  const Index col = task % blocks * WIDE, cols = min(WIDE, step->channels - col);
+  const Index across = w->positions[2], taps = w->size[0] * w->size[1] * w->size[2];
+  const real *x = (const real *)address(frame, step->x.ref) + col;
+  real *totals = memset(frame->scratch, 0, taps * WIDE * sizeof(real));
+  Source *sources = (Source *)(totals + taps * WIDE);
+  for (Index line = step->lines * split / step->parts;
+       line < step->lines * (split + 1) / step->parts; line++) {
+    Run run = {sources, sources + sources_of(w, &step->x, line, sources), 0, 0};
+    const real *outputs =
+        (const real *)address(frame, y->ref) + offset_in(y, w->positions, line) + col;
+    for (; run.first < across; run.first += SHORT_RUN, outputs += SHORT_RUN * y->steps[2]) {
+      run.count = min(SHORT_RUN, across - run.first);
+      const Reach reach = reach_of(step, run.first, run.count, 0);
+      const Run full = {run.sources, run.end, run.first, SHORT_RUN};
+      for (Index c = 0; c < cols; c += LANES)
+        if (c + LANES <= cols && run.count == SHORT_RUN)
+          correlate(step, full, reach, x + c, outputs + c, 1, 0, totals + c);
+        else correlate(step, run, reach, x + c, outputs + c, 0, cols - c, totals + c);
+    }
+  }
+  run_block(&step->store, frame, split * taps, taps, col, cols, totals, WIDE, sizeof(real));
 }

@@ -6,6 +6,7 @@ typedef struct {
   Index filters, channels, taps, group_step, filter_step, channel_step;
   const Index *tap_offsets;
   Index winograd, block_channels;
+  Index by_channel;  // Whether channels go outside the taps instead.
 } Pack;
 
 enum { BLOCK_STEP = PANEL + LANES };  // Off a power of two, so that rows do not share cache sets.
@@ -24,6 +25,37 @@ INLINE void to_winograd(const int m, const real *from, real *to, Index point_ste
   }
 }
 
+// How many of these offsets, from the first on, lie in one vector, and where that starts.
+INLINE Index within_vector(const Index *offsets, Index count, Index *low, Index *span) {
+  Index high = *low = offsets[0], taken = 1;
+  for (; taken < count && max(high, offsets[taken]) - min(*low, offsets[taken]) < LANES; taken++)
+    high = max(high, offsets[taken]), *low = min(*low, offsets[taken]);
+  *span = high - *low + 1;
+  return taken;
+}
+
+// block[row][f] = from[offsets[row] + f * filter_step], by transposes where rows lie close.
+static void turn(const real *from, Index filter_step, Index filters, const Index *offsets,
+                 Index rows, real *block) {
+  for (Index row = 0, count, low, span; row < rows; row += count) {
+    count = within_vector(offsets + row, rows - row, &low, &span);
+    Index f = 0;
+    for (; f + LANES <= filters && 4 * count >= LANES; f += LANES) {
+      Vector square[LANES];
+      UNROLLED for (int i = 0; i < LANES; i++) {
+        __builtin_prefetch(from + low + (f + i) * filter_step + 2 * LINE / sizeof(real));
+        square[i] = load_up_to(from + low + (f + i) * filter_step, span);
+      }
+      transpose(square);
+      for (Index r = row; r < row + count; r++)
+        store(block + r * BLOCK_STEP + f, square[offsets[r] - low]);
+    }
+    for (; f < filters; f++)
+      for (Index r = row; r < row + count; r++)
+        block[r * BLOCK_STEP + f] = from[offsets[r] + f * filter_step];
+  }
+}
+
 void pack(const Pack *step, const Frame *frame, Index task) {
   const Index blocks = ceil_div(step->channels, step->block_channels), taps = step->taps;
   const Index panels = ceil_div(step->filters, PANEL), group = task / blocks / panels;
@@ -35,8 +67,9 @@ void pack(const Pack *step, const Frame *frame, Index task) {
   const real *from = address(frame, step->from);
   from += group * step->group_step + filter * step->filter_step + channel * step->channel_step;
   real *to = address(frame, step->to), *block = (real *)frame->scratch;  // [channel][tap][filter]
-  to += (group * ceil_div(step->filters, LANES) * LANES + filter) * points * step->channels +
-        channel * width;
+  const Index channel_step = step->by_channel ? taps * width : width;
+  to += (group * whole_vectors(step->filters) + filter) * points * step->channels +
+        channel * channel_step;
 
   const Index rows = channels * taps, filter_step = step->filter_step;
   Index *offsets = (Index *)(block + rows * BLOCK_STEP);
@@ -44,21 +77,13 @@ void pack(const Pack *step, const Frame *frame, Index task) {
     for (Index tap = 0; tap < taps; tap++)
       offsets[c * taps + tap] = c * step->channel_step + step->tap_offsets[tap];
   if (filters < width) memset(block, 0, rows * BLOCK_STEP * sizeof(real));
-  // The source is read along whichever way its elements lie closer.
-  if (filter_step == 1)
+  if (filter_step != 1) turn(from, filter_step, filters, offsets, rows, block);
+  else
     for (Index row = 0; row < rows; row++)
       copy_run(block + row * BLOCK_STEP, from + offsets[row], filters);
-  else if (filter_step < step->channel_step)
-    for (Index row = 0; row < rows; row++)
-      for (Index f = 0; f < filters; f++)
-        block[row * BLOCK_STEP + f] = from[offsets[row] + f * filter_step];
-  else
-    for (Index f = 0; f < filters; f++)
-      for (Index row = 0; row < rows; row++)
-        block[row * BLOCK_STEP + f] = from[offsets[row] + f * filter_step];
 
-  const Index point_step = step->channels * width;
-  for (Index c = 0; c < channels; c++, to += width, block += taps * BLOCK_STEP)
+  const Index point_step = step->by_channel ? width : step->channels * width;
+  for (Index c = 0; c < channels; c++, to += channel_step, block += taps * BLOCK_STEP)
     for (Index f = 0; f < width; f += LANES)
       if (step->winograd == 4) to_winograd(4, block + f, to + f, point_step);
       else if (step->winograd == 2) to_winograd(2, block + f, to + f, point_step);

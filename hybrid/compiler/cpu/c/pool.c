@@ -1,6 +1,7 @@
 // Pooling and its transpose.
 
 enum { SUM, SUM_CHOSEN, MAX, ARGMAX };
+enum { RUN = 16 };  // Positions gathered before they go to the `store` hook.
 
 INLINE void take_in(const int mode, real *restrict result, real *restrict best,
                     const real *restrict x, const real *restrict chosen, real tap,

@@ -18,6 +18,7 @@ typedef struct {
 } Step;
 
 enum { MOST_THREADS = 256, SPINS_PER_YIELD = 128, IDLE_NANOSECONDS = 300000 };
+enum { MOVE_NANOSECONDS = 5000000 };
 
 static struct {
   struct {
@@ -30,7 +31,7 @@ static struct {
   const uintptr_t *slots;
   char *scratch;
   Index scratch_size;
-  _Atomic int threads, sleepers, in_use;
+  _Atomic int threads, sleepers, in_use, callers_core;
   pthread_mutex_t lock;
   pthread_cond_t wake;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
@@ -80,6 +81,25 @@ static Index nanoseconds(void) {
   return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+#ifdef __linux__
+static int own_core(void) { return sched_getcpu(); }
+
+// Linux often wakes a worker on the caller's core, and may take a second to move it.
+static void leave_callers_core(Index *tried_at) {
+  cpu_set_t allowed, others;
+  const int core = own_core();
+  if (core < 0 || core != pool.callers_core || nanoseconds() - *tried_at < MOVE_NANOSECONDS) return;
+  *tried_at = nanoseconds();
+  if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(core, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int own_core(void) { return -1; }
+static void leave_callers_core(Index *tried_at) { (void)tried_at; }
+#endif
+
 // Spins while a plan runs and briefly after it, since the next call often follows. Then sleeps.
 static void wait_for_work(int thread) {
   Index busy_at = 0;
@@ -100,8 +120,9 @@ static void wait_for_work(int thread) {
 
 static void *worker(void *number) {
   set_float_mode(float_mode() | FLUSH_DENORMALS);
-  for (;;) {
+  for (Index tried_at = 0;;) {
     wait_for_work((int)(intptr_t)number);
+    leave_callers_core(&tried_at);
     work((int)(intptr_t)number);
   }
   return NULL;
@@ -133,6 +154,7 @@ static void start_workers(int threads) {
 
 static void run_in_parallel(const Step *step) {
   const int threads = pool.threads;
+  pool.callers_core = own_core();
   pool.step = step;
   pool.unfinished = step->tasks;
   for (int thread = threads - 1; thread >= 0; thread--) {

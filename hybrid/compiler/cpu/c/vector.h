@@ -8,11 +8,33 @@ typedef real Vector
 // Filters are packed in panels of this many output channels. The last is rounded up to vectors.
 enum { PANEL = TILE_VECTORS * LANES };
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 32")
 
 INLINE Vector load(const real *from) { return *(const Vector *)from; }
 INLINE void store(real *to, Vector values) { *(Vector *)to = values; }
 INLINE Index panel_vectors(Index cols) { return ceil_div(min(cols, PANEL), LANES); }
+
+INLINE Index whole_vectors(Index cols) { return ceil_div(cols, LANES) * LANES; }
+
+static __attribute__((noinline, unused)) void copy_few(real *to, const real *from, Index count) {
+  for (Index i = 0; i < count; i++) to[i] = from[i];
+}
+
+// The first `count` lanes. The others hold anything: reading on within a page cannot fault.
+INLINE Vector load_up_to(const real *from, Index count) {
+#ifndef __SANITIZE_ADDRESS__
+  if ((uintptr_t)from % 4096 <= 4096 - sizeof(Vector)) return load(from);
+#endif
+  if (count >= LANES) return load(from);
+  real values[LANES] = {0};
+  copy_few(values, from, count);
+  return load(values);
+}
+
+// Where a vector is known to be whole, the compiler drops the test.
+INLINE Vector load_part(const real *from, const int is_whole, Index count) {
+  return is_whole ? load(from) : load_up_to(from, count);
+}
 
 INLINE void copy_run(real *to, const real *from, Index count) {
   if (count < LANES) {
@@ -37,21 +59,3 @@ typedef struct {
   Ref ref;
   Index batch_step, channel_step, steps[3];
 } Image;
-
-// One step of the register-tiled product: c += a @ b, for up to TILE_ROWS rows.
-typedef struct {
-  const real *a[TILE_ROWS];  // Element k of a row is at offsets[k], which spares most packing.
-  const Index *offsets;
-  const real *b;  // `depth` rows of a panel.
-  real *c;        // PANEL elements to the row.
-  Index depth, accumulates;
-  const char *ahead;  // Each of `depth` cache lines from here is fetched for later.
-} Product;
-
-typedef void (*Multiply)(const Product *product, Index rows, Index vectors);
-
-// What the `tile`th product over one block of filters fetches of the next block.
-INLINE const char *share_of_next(const real *block, Index depth, Index vectors, Index tile) {
-  const Index bytes = depth * vectors * sizeof(Vector), start = tile * depth * 64;
-  return (const char *)block + (start < bytes ? bytes + start : 0);
-}

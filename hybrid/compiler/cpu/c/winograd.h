@@ -5,6 +5,8 @@
 // better than with the usual 1 and 2, and both are exact in binary.
 #define A ((real)0.625)
 #define B ((real)1.5)
+#define AT_A (1 / (2 * A * A * (A * A - B * B)))
+#define AT_B (1 / (2 * B * B * (B * B - A * A)))
 
 enum { LARGEST_SIDE = 6 };
 
@@ -16,13 +18,12 @@ INLINE void transform_filter(const int m, const Vector g[3], Vector *out, const 
     out[3 * step] = g[2];
     return;
   }
-  const real at_a = 1 / (2 * A * A * (A * A - B * B)), at_b = 1 / (2 * B * B * (B * B - A * A));
   const Vector even_a = g[0] + A * A * g[2], even_b = g[0] + B * B * g[2];
   out[0] = g[0] * (1 / (A * A * B * B));
-  out[step] = (even_a + A * g[1]) * at_a;
-  out[2 * step] = (even_a - A * g[1]) * at_a;
-  out[3 * step] = (even_b + B * g[1]) * at_b;
-  out[4 * step] = (even_b - B * g[1]) * at_b;
+  out[step] = (even_a + A * g[1]) * AT_A;
+  out[2 * step] = (even_a - A * g[1]) * AT_A;
+  out[3 * step] = (even_b + B * g[1]) * AT_B;
+  out[4 * step] = (even_b - B * g[1]) * AT_B;
   out[5 * step] = g[2];
 }
 
@@ -55,4 +56,36 @@ INLINE void transform_output(const int m, const Vector *s, Vector *out, const in
   out[step] = A * odd_a + B * odd_b;
   out[2 * step] = A * A * even_a + B * B * even_b;
   out[3 * step] = s[5] + A * A * A * odd_a + B * B * B * odd_b;
+}
+
+// The transposes of two of those, which the filter gradient needs.
+
+INLINE void spread_output(const int m, const Vector *y, Vector *out, const Index step) {
+  out[0] = y[0];
+  out[(m + 1) * step] = y[m - 1];
+  if (m == 2) {
+    out[step] = y[0] + y[1];
+    out[2 * step] = y[0] - y[1];
+    return;
+  }
+  const Vector even_a = y[0] + A * A * y[2], odd_a = y[1] + A * A * y[3];
+  const Vector even_b = y[0] + B * B * y[2], odd_b = y[1] + B * B * y[3];
+  out[step] = even_a + A * odd_a;
+  out[2 * step] = even_a - A * odd_a;
+  out[3 * step] = even_b + B * odd_b;
+  out[4 * step] = even_b - B * odd_b;
+}
+
+INLINE void collect_filter(const int m, const Vector *s, Vector *g, const int step) {
+  const Vector even_a = s[1] + s[2], odd_a = s[1] - s[2];
+  if (m == 2) {
+    g[0] = s[0] + even_a * (real)0.5;
+    g[step] = odd_a * (real)0.5;
+    g[2 * step] = s[3] + even_a * (real)0.5;
+    return;
+  }
+  const Vector even_b = s[3] + s[4], odd_b = s[3] - s[4];
+  g[0] = s[0] * (1 / (A * A * B * B)) + even_a * AT_A + even_b * AT_B;
+  g[step] = odd_a * (A * AT_A) + odd_b * (B * AT_B);
+  g[2 * step] = s[5] + even_a * (A * A * AT_A) + even_b * (B * B * AT_B);
 }

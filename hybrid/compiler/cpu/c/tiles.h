@@ -1,0 +1,88 @@
+// Taking tiles of an image into Winograd's domain, as [block of channels][point][tile][channel].
+
+typedef struct {
+  Image image;  // Channels are adjacent.
+  Index extents[2], pad[2], channels;
+  Index m, down, across;  // The side of a tile of outputs, and how many a sample has.
+  Index width, gap;       // The channels of a block, and the unused elements after a tile's.
+  Index point_step;
+  Ref shared;         // Where they are kept if a step of their own makes them.
+  const real *zeros;  // As many as there are channels, in whole vectors.
+} Tiles;
+
+typedef struct {
+  Index sample, top, left;
+} Tile;
+
+INLINE Tile tile_at(const Tiles *tiles, Index number) {
+  const Index line = number / tiles->across;
+  return (Tile){line / tiles->down, line % tiles->down * tiles->m,
+                number % tiles->across * tiles->m};
+}
+
+INLINE Tile tile_after(const Tiles *tiles, Tile tile) {
+  if ((tile.left += tiles->m) < tiles->across * tiles->m) return tile;
+  if ((tile.top += tiles->m) < tiles->down * tiles->m) return (Tile){tile.sample, tile.top, 0};
+  return (Tile){tile.sample + 1, 0, 0};
+}
+
+INLINE Index point_count(const Tiles *tiles) { return (tiles->m + 2) * (tiles->m + 2); }
+INLINE Index block_step(const Tiles *tiles) { return point_count(tiles) * tiles->point_step; }
+INLINE Index tile_step(const Tiles *tiles, Index channel) {
+  return min(tiles->width, whole_vectors(tiles->channels - channel)) + tiles->gap;
+}
+
+typedef const real *Pixels[LARGEST_SIDE][LARGEST_SIDE];
+
+// One vector of channels. An output's gradient has m x m pixels, and an input two more each way.
+INLINE void transform_vector(const int m, const int is_input, const int is_whole, Pixels pixels,
+                             Index channel, Index count, Index later, real *to, Index point_step) {
+  const int side = m + 2, given = is_input ? side : m;
+  Vector half[LARGEST_SIDE][LARGEST_SIDE], line[LARGEST_SIDE];
+  UNROLLED for (int j = 0; j < given; j++) {
+    UNROLLED for (int i = 0; i < given; i++) {
+      if (j < m) __builtin_prefetch(pixels[i][j] + channel + later);
+      line[i] = load_part(pixels[i][j] + channel, is_whole, count);
+    }
+    (is_input ? transform_input : spread_output)(m, line, &half[0][j], LARGEST_SIDE);
+  }
+  UNROLLED for (int i = 0; i < side; i++) {
+    (is_input ? transform_input : spread_output)(m, half[i], line, 1);
+    UNROLLED for (int j = 0; j < side; j++, to += point_step) store(to, line[j]);
+  }
+}
+
+// Tiles `first` to `first + count` go to places from `place` on. `start` begins a block.
+INLINE void transform_tiles(const Tiles *tiles, const Frame *frame, const int m, const int is_input,
+                            Index first, Index count, Index start, Index end, real *to,
+                            Index place) {
+  const Image *image = &tiles->image;
+  const real *x = address(frame, image->ref);
+  const int given = is_input ? m + 2 : m;
+  const Index later = given * image->steps[2], point_step = tiles->point_step;
+  Tile tile = tile_at(tiles, first);
+  for (; count > 0; count--, place++, tile = tile_after(tiles, tile)) {
+    Pixels pixels;
+    for (int i = 0; i < given; i++) {
+      const Index row = tile.top - tiles->pad[0] + i, left = tile.left - tiles->pad[1];
+      const real *line = x + tile.sample * image->batch_step + row * image->steps[1];
+      const uint64_t cols = row >= 0 && row < tiles->extents[0] ? tiles->extents[1] : 0;
+      UNROLLED for (int j = 0; j < given; j++)
+        pixels[i][j] =
+            (uint64_t)(left + j) < cols ? line + (left + j) * image->steps[2] : tiles->zeros;
+    }
+    real *block = to;
+    for (Index c = start; c < end; block += block_step(tiles)) {
+      real *own = block + place * tile_step(tiles, c);
+      for (const Index stop = min(end, c + tiles->width); c < stop; c += LANES, own += LANES)
+        if (c + LANES <= end) transform_vector(m, is_input, 1, pixels, c, 0, later, own, point_step);
+        else transform_vector(m, is_input, 0, pixels, c, end - c, later, own, point_step);
+    }
+  }
+}
+
+#define DEFINE_TRANSFORM(name, is_input)                                                        \
+  static void name(const Tiles *tiles, const Frame *frame, Index first, Index count, Index start, \
+                   Index end, real *to, Index place) {                                          \
+    transform_tiles(tiles, frame, M, is_input, first, count, start, end, to, place);            \
+  }

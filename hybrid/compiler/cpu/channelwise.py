@@ -1,0 +1,87 @@
+"""Scheduling the windows that treat each channel by itself: depthwise convolution and pooling."""
+
+import math
+from collections.abc import Sequence
+
+from hybrid.compiler.cpu.geometry import Target, image_struct, store_by_position, window_struct
+from hybrid.compiler.cpu.steps import Code, Step, struct, task_count
+from hybrid.compiler.kernel import Body
+from hybrid.compiler.memory import ceil_div
+from hybrid.compiler.structs import Struct
+from hybrid.compiler.templates import SplitFilterGrad
+from hybrid.compiler.views import View
+from hybrid.core import primitives as p
+
+_SOURCE_BYTES = 16  # sizeof(Source) in channelwise.h
+_POOL_RUN = 16  # RUN in pool.c
+_POOL_MODES = ("sum", "sum of chosen", "max", "argmax")  # The enum in pool.c
+_DEPTHWISE_ROWS = 28  # 4 * SHORT_RUN in depthwise.c
+_WIDEST_UNROLLED = 7
+
+
+def wide_block(target: Target) -> int:
+    """WIDE in depthwise.c."""
+    return 4 * target.panel
+
+
+def _arguments(
+    x: View, second: View, window: p.Window, body: Body, lines: int, parts: int, mode: int = 0
+) -> Struct:
+    return struct(
+        "channelwise.h",
+        "Channelwise",
+        x=image_struct(x),
+        second=image_struct(second),
+        window=window_struct(window),
+        store=store_by_position(body),
+        channels=x.shape[1],
+        lines=lines,
+        parts=parts,
+        mode=mode,
+    )
+
+
+def _lines_and_parts(target: Target, window: p.Window, body: Body) -> tuple[int, int]:
+    lines = body.shape[0] * math.prod(body.shape[2:-1])
+    return lines, min(lines, task_count(math.prod(body.shape) * (window.taps + 4) / target.lanes))
+
+
+def _depthwise_code(target: Target, name: str, window: p.Window) -> Code:
+    taps, stride = window.size[-1], window.stride[-1]
+    if not 1 < taps <= _WIDEST_UNROLLED or stride > 2 or window.dilate[-1] != 1:
+        taps = stride = 1
+    return target.code("depthwise.c", name, TAPS=taps, STRIDE=stride)
+
+
+def depthwise_step(target: Target, x: View, packed: View, window: p.Window, body: Body) -> Step:
+    lines, parts = _lines_and_parts(target, window, body)
+    filters = packed._replace(shape=(1, 1), strides=(0, 0))
+    tile = _DEPTHWISE_ROWS * (wide_block(target) + target.lanes) * target.item
+    scratch = tile + math.prod(window.size[:-1]) * _SOURCE_BYTES
+    arguments = _arguments(x, filters, window, body, lines, parts)
+    return Step(_depthwise_code(target, "depthwise", window), arguments, parts, scratch)
+
+
+def depthwise_grad_step(
+    target: Target, grad: SplitFilterGrad, x: View, y: View, body: Body
+) -> Step:
+    channels, window, wide = x.shape[1], grad.window, wide_block(target)
+    body = body.reshaped((grad.splits, channels, *window.size))
+    lines = y.shape[0] * math.prod(y.shape[2:-1])
+    return Step(
+        _depthwise_code(target, "depthwise_filter_grad", window),
+        _arguments(x, y, window, body, lines, grad.splits),
+        tasks=grad.splits * ceil_div(channels, wide),
+        scratch=window.taps * (wide * target.item + _SOURCE_BYTES),
+    )
+
+
+def pool_step(
+    target: Target, pool: p.Pool | p.Unpool, x: View, chosen: Sequence[View], body: Body
+) -> Step:
+    mode = _POOL_MODES.index("sum of chosen" if chosen else getattr(pool, "how", "sum"))
+    lines, parts = _lines_and_parts(target, pool.window, body)
+    arguments = _arguments(x, chosen[0] if chosen else x, pool.window, body, lines, parts, mode)
+    rows = max(_POOL_RUN, body.shape[-1] * isinstance(pool, p.Unpool))
+    scratch = rows * target.panel * target.item + math.prod(pool.window.size[:-1]) * _SOURCE_BYTES
+    return Step(target.code("pool.c", pool.name), arguments, parts, scratch)
