@@ -37,4 +37,6 @@ def test_an_array_keeps_its_values_while_its_neighbours_are_released():
         for array in (allocator.maker(size, np.dtype("int32"))() for _ in range(2)):
             array[:] = size
         kept.append(array[::3])
-    assert [(view.min(), view.max()) for view in kept] == [(n, n) for n in range(40_000, 140_000, 5_000)]
+    assert [(view.min(), view.max()) for view in kept] == [
+        (n, n) for n in range(40_000, 140_000, 5_000)
+    ]

@@ -46,12 +46,16 @@ def on_arm(tmp_path, monkeypatch):
             arrays = [*inputs, *(np.zeros(*spec) for spec in table.allocated)]
             places = [(code, at) for code, ats in table.functions.items() for at in ats]
             items = [table.words.tobytes(), len(table.pointers), *table.pointers, len(places)]
-            items += [x for code, at in places for x in (library(code.unit), code.name.encode(), at)]
+            items += [
+                x for code, at in places for x in (library(code.unit), code.name.encode(), at)
+            ]
             items += [library(runner.unit), b"run_plan", table.start, table.working_size]
             items += [len(arrays), *(array.tobytes() for array in arrays)]
             command = [QEMU, "-L", "/usr/aarch64-linux-gnu", driver]
             printed = subprocess.check_output(command, input=b"".join(map(encode, items)))
-            parts = np.split(np.frombuffer(printed, np.uint8), np.cumsum([x.nbytes for x in arrays]))
+            parts = np.split(
+                np.frombuffer(printed, np.uint8), np.cumsum([x.nbytes for x in arrays])
+            )
             results = [part.copy().view(x.dtype) for part, x in zip(parts, arrays, strict=False)]
             return results[len(inputs) :][: table.outputs]
 

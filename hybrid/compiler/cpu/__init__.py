@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 from hybrid.compiler import settings
-from hybrid.compiler.cpu.moments import merge_moments
 from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
+from hybrid.compiler.cpu.moments import merge_moments
 from hybrid.compiler.cpu.select import Chooser, cheapest, select
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.cpu.table import Table, make_table

@@ -90,6 +90,7 @@ def _compile(command: list[str], text: str, target: Path) -> None:
         text=True,
         errors="replace",
         check=False,
+        start_new_session=True,  # Ctrl-C is for Python to handle, and no failure of the compiler.
     )
     if result.returncode != 0:
         raise MXNetError(f"'{command[0]}' could not build a kernel:\n{result.stderr[-2000:]}")

@@ -3,7 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from hybrid.compiler.cpu.geometry import Target, image_struct, store_by_position, window_struct
+from hybrid.compiler.cpu.geometry import (
+    Target,
+    image_struct,
+    position_axes,
+    row_step,
+    store_by_position,
+    window_struct,
+)
 from hybrid.compiler.cpu.steps import Code, Step, struct, task_count
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.memory import ceil_div
@@ -27,6 +34,7 @@ def wide_block(target: Target) -> int:
 def _arguments(
     x: View, second: View, window: p.Window, body: Body, lines: int, parts: int, mode: int = 0
 ) -> Struct:
+    _, result = body.stores[-1]
     return struct(
         "channelwise.h",
         "Channelwise",
@@ -34,6 +42,7 @@ def _arguments(
         second=image_struct(second),
         window=window_struct(window),
         store=store_by_position(body),
+        result=(result, row_step(result, position_axes(len(body.shape))) * result.dtype.itemsize),
         channels=x.shape[1],
         lines=lines,
         parts=parts,

@@ -20,7 +20,11 @@ class Target:
 
     def __init__(self, host: Host, dtype: DType) -> None:
         self.host, self.dtype, self.item = host, dtype, dtype.itemsize
-        self.lanes, self.panel, self.tile_rows = host.lanes(dtype), host.panel(dtype), host.tile_rows
+        self.lanes, self.panel, self.tile_rows = (
+            host.lanes(dtype),
+            host.panel(dtype),
+            host.tile_rows,
+        )
 
     def code(self, file: str, name: str, **defines: int) -> Code:
         return template_code(self.host, self.dtype, file, name, **defines)

@@ -1,7 +1,6 @@
 """Scheduling products: packing, matmul, direct convolution and its filter gradient."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from hybrid.compiler.cpu.geometry import (
 from hybrid.compiler.cpu.host import level2_bytes, thread_count
 from hybrid.compiler.cpu.steps import Data, Step, even_block, struct, task_count
 from hybrid.compiler.kernel import Body
-from hybrid.compiler.memory import ceil_div, round_up
+from hybrid.compiler.memory import ceil_div
 from hybrid.compiler.structs import Struct
 from hybrid.compiler.templates import SplitFilterGrad, one_tap
 from hybrid.compiler.views import Role, View
@@ -28,10 +27,12 @@ from hybrid.core import primitives as p
 from hybrid.core.value import Shaped
 
 _PATCH_BYTES = 40  # sizeof(Patch) in patches.h
-_BLOCK_DEPTH = int(os.environ.get("XD", 256))  # Rows of a panel that serve a whole block of positions before the next.
-_BLOCK_ROWS = int(os.environ.get("XR", 216))
-_BLOCK_POSITIONS = int(os.environ.get("XP", 96))
-_ROW_STREAMS = int(os.environ.get("XS", 2))  # One of STREAMS in product.h is kept for the filters.
+_BLOCK_DEPTH = 256  # Rows of a panel that serve a whole block of positions before the next.
+_BLOCK_FILTERS = 256
+_PACKED_ROWS = 144  # Of one task.
+_BLOCK_ROWS = 216
+_BLOCK_POSITIONS = 96
+_ROW_STREAMS = 2  # One of STREAMS in product.h is kept for the filters.
 
 
 class _Problem(NamedTuple):
@@ -44,7 +45,7 @@ class _Problem(NamedTuple):
 def pack_step(target: Target, filters: View, packed: View, winograd: int, by_channel: bool) -> Step:
     groups, outputs, channels, *size = filters.shape
     taps = math.prod(size)
-    block = max(1, 144 // taps)
+    block = max(1, _PACKED_ROWS // taps)
     tap_steps = np.array((0,) * (3 - len(size)) + filters.strides[3:])
     arguments = struct(
         "pack.c",
@@ -113,7 +114,7 @@ def _product(
         most_rows = ceil_div(rows, ceil_div(wanted // 2 or 1, panels))
     else:
         row_bytes = max(depth + sum(step for _, step, _ in streams), 1) * target.item
-        cached = level2_bytes() // int(os.environ.get("XC", 4)) // row_bytes
+        cached = level2_bytes() // 4 // row_bytes
         most_rows = min(ceil_div(rows, wanted), max(cached, 8 * tile_rows))
     block_rows = even_block(rows, min(max(most_rows, 4 * tile_rows), _BLOCK_ROWS), tile_rows)
     blocks = ceil_div(rows, block_rows)
@@ -136,7 +137,6 @@ def _product(
         block_panels=block_panels,
         block_depth=block_depth,
         rows_first=rows_first,
-        stored_rows=int(os.environ.get("XH", 12)),
         group_rows=group_rows,
         group_cols=group_cols,
         counting=Data(np.arange(block_depth)),
@@ -155,7 +155,7 @@ def filter_grad_blocks(
     """The filters and the panels of one task, and the tasks of one split."""
     filters = max(1, y.shape[1] // grad.groups)
     panels = max(1, ceil_div(x.shape[1] // grad.groups * grad.window.taps, target.panel))
-    block_filters = round_up(ceil_div(filters, ceil_div(filters, int(os.environ.get("XF", 256)))), target.lanes)
+    block_filters = even_block(filters, _BLOCK_FILTERS, target.lanes)
     fitting = max(1, level2_bytes() // 3 // (block_filters * target.panel * target.item))
     block_panels = ceil_div(panels, ceil_div(panels, fitting))
     tasks = grad.groups * ceil_div(filters, block_filters) * ceil_div(panels, block_panels)
@@ -186,4 +186,6 @@ def filter_grad_step(target: Target, grad: SplitFilterGrad, x: View, y: View, bo
     sums = block_panels * block_filters * target.panel
     elements = block_positions * (target.panel + packed_step) + sums
     scratch = elements * target.item + block_positions * _PATCH_BYTES
-    return Step(target.code("filter_grad.c", "filter_grad"), arguments, tasks * grad.splits, scratch)
+    return Step(
+        target.code("filter_grad.c", "filter_grad"), arguments, tasks * grad.splits, scratch
+    )

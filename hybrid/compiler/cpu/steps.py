@@ -17,12 +17,12 @@ from hybrid.core.dtypes import TRAITS, DType
 
 # Waking a thread for less than about this many vector operations is not worth it.
 _SMALLEST_TASK = 8192
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 16
 _HEADERS = {
     "microkernel.c": ["product.h"],
     "conv.c": ["product.h", "patches.h"],
     "filter_grad.c": ["product.h", "patches.h"],
-    "pack.c": ["product.h", "winograd.h", "transpose.h"],
+    "pack.c": ["winograd.h", "transpose.h"],
     "winograd.c": ["product.h", "winograd.h", "tiles.h"],
     "winograd_grad.c": ["product.h", "winograd.h", "tiles.h", "transpose.h"],
     "depthwise.c": ["channelwise.h"],

@@ -1,7 +1,6 @@
 """Scheduling Winograd's convolution and its filter gradient."""
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ from hybrid.compiler.views import View, coalesce, new_view
 from hybrid.core import primitives as p
 from hybrid.core.value import Shaped
 
-PLAIN_TILES = int(os.environ.get("XT", 54))  # The most that one transform of the filters serves.
-_PLAIN_CHANNELS = int(os.environ.get("XK", 96))
-_SHARED_BYTES = int(os.environ.get("XB", 8)) << 20  # Of tiles at once, so that they stay in a last-level cache.
+PLAIN_TILES = 54  # The most that one transform of the filters serves.
+_PLAIN_CHANNELS = 64
+_SHARED_BYTES = 8 << 20  # Of tiles at once, so that they stay in a last-level cache.
 
 
 def count_tiles(x: Shaped, window: p.Window, m: int) -> int:
@@ -70,13 +69,15 @@ def winograd_steps(
     tiles, points, lanes = count_tiles(x, window, m), (m + 2) ** 2, target.lanes
     panels, tile_rows = ceil_div(cols, target.panel), target.tile_rows
     width = even_block(channels, _PLAIN_CHANNELS if conv.plain_filters else channels + lanes, lanes)
-    is_few = cols * float(os.environ.get("XW", 1)) > tiles or tiles < 4 * tile_rows * thread_count() or conv.plain_filters
+    is_few = cols > 2 * tiles or tiles < 4 * tile_rows * thread_count() or conv.plain_filters
     is_shared = is_few and panels > 1
     if is_shared:
-        block_tiles = even_block(tiles, PLAIN_TILES + tile_rows * (not conv.plain_filters), tile_rows)
+        block_tiles = even_block(
+            tiles, PLAIN_TILES + tile_rows * (not conv.plain_filters), tile_rows
+        )
     else:
-        fitting = int(level2_bytes() * float(os.environ.get("XL", .75))) // (points * (channels + target.panel) * target.item)
-        most = min(max(int(os.environ.get("XM", 4)) * tile_rows, fitting), ceil_div(tiles, 4 * thread_count()))
+        fitting = level2_bytes() * 3 // 4 // (points * (channels + target.panel) * target.item)
+        most = min(max(4 * tile_rows, fitting), ceil_div(tiles, 4 * thread_count()))
         block_tiles = even_block(tiles, max(most, 2 * tile_rows), tile_rows)
     blocks, block_panels = ceil_div(tiles, block_tiles), 1 if is_shared else panels
     # The gap keeps the rows that are used together in different cache sets.
@@ -101,7 +102,10 @@ def winograd_steps(
     elements = points * (block_tiles * target.panel + lanes)
     elements += conv.plain_filters * (m + 2) * (width * target.panel + lanes)
     elements += inputs.size(channels) * (not is_shared)
-    code, tasks = target.code("winograd.c", "winograd", M=m), blocks * ceil_div(panels, block_panels)
+    code, tasks = (
+        target.code("winograd.c", "winograd", M=m),
+        blocks * ceil_div(panels, block_panels),
+    )
     last = Step(code, arguments, tasks, elements * target.item, shared.buffer)
     first = Step(target.code("winograd.c", "winograd_transform", M=m), arguments, tiles)
     return [first, last] if is_shared else [last]
@@ -118,9 +122,9 @@ class GradTasks(NamedTuple):
 def grad_tasks(target: Target, channels: int, filters: int) -> GradTasks:
     """How the filter gradient is divided. Tiles are shared unless few tasks would repeat them."""
     side = 64 if level2_bytes() >= 1 << 19 else 32
-    is_shared = channels * filters > int(os.environ.get("XG", 2)) * side * side
+    is_shared = channels * filters > 2 * side * side
     if is_shared:
-        block = own_filters = even_block(filters, int(os.environ.get("XE", 48)), target.lanes)
+        block = own_filters = even_block(filters, 48, target.lanes)
         own_channels = target.panel
     else:
         block = even_block(filters, 32, target.lanes)
@@ -139,7 +143,7 @@ def winograd_grad_steps(
     if tasks.is_shared:
         most = max(96, _SHARED_BYTES // (points * (channels + filters) * target.item))
     else:
-        most = int(level2_bytes() * float(os.environ.get("XA", .6))) // (points * (tasks.channels + tasks.filters) * target.item)
+        most = level2_bytes() // 2 // (points * (tasks.channels + tasks.filters) * target.item)
     block_tiles = even_block(tiles, min(max(most, 16), 256))
     inputs = _Blocks(target, m, block_tiles, target.panel)
     outputs = _Blocks(target, m, block_tiles, tasks.block_filters)

@@ -17,7 +17,9 @@ class CudaBackend:
         self._ctx = ctx
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
-        return to_templates(graph, lambda grad, x, y: replace(grad, splits=count_splits(grad, x, y)))
+        return to_templates(
+            graph, lambda grad, x, y: replace(grad, splits=count_splits(grad, x, y))
+        )
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
         return ()  # Every template takes any strides.

@@ -47,6 +47,7 @@ typedef struct {
   Image x, second;  // The second is the packed filters, the outputs' gradient, or the chosen taps.
   Window window;
   Loop store;
+  Rows result;  // To fetch before the hook writes to it.
   Index channels, lines, parts;  // Lines are divided among `parts` tasks, or splits.
   Index mode;
 } Channelwise;

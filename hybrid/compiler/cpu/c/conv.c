@@ -1,12 +1,6 @@
 // Direct convolution, as a product over patches of the input. Matmul is the case of one tap, with
 // its batch as groups.
 
-// An array that is read or written in the order of the result's rows.
-typedef struct {
-  Ref ref;
-  Index row_bytes;
-} Rows;
-
 // A task is `block_rows` positions by `block_panels` panels of one group.
 typedef struct {
   Patches patches;
@@ -14,7 +8,6 @@ typedef struct {
   Multiply multiply;
   Loop store;
   Index rows, cols, block_rows, block_panels, block_depth, rows_first;
-  Index stored_rows;             // How many go to the hook at once.
   Index group_rows, group_cols;  // How far a group moves the result.
   const Index *counting;         // 0, 1, 2, ...
   Index streamed;                // Of these, the next task's part is fetched during this one.
@@ -75,7 +68,7 @@ void conv(const Conv *step, const Frame *frame, Index task) {
         real *waiting = depth <= step->block_depth ? sums : sums + stored * PANEL;
         product.c = waiting + (r - stored) * PANEL;
         step->multiply(&product, height, vectors);
-        if (is_last && (r + height - stored >= step->stored_rows || r + height == rows)) {
+        if (is_last && (r + height - stored >= 2 * TILE_ROWS || r + height == rows)) {
           run_block(&step->store, frame, group * step->group_rows + row + stored,
                     r + height - stored, group * step->group_cols + col, cols, waiting, PANEL,
                     sizeof(real));

@@ -61,7 +61,7 @@ void depthwise(const Channelwise *step, const Frame *frame, Index task) {
   const Window *w = &step->window;
   const real *x = address(frame, step->x.ref), *filters = address(frame, step->second.ref);
   const Index across = w->positions[2], taps = w->size[0] * w->size[1] * w->size[2];
-  const Index channels = step->channels;
+  const Index channels = step->channels, row_bytes = step->result.row_bytes;
   // Rows of few channels go to the hook several runs at a time.
   const Index batch = channels <= PANEL ? 4 * SHORT_RUN : SHORT_RUN;
   real *tile = (real *)frame->scratch;
@@ -69,6 +69,7 @@ void depthwise(const Channelwise *step, const Frame *frame, Index task) {
   for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts;
        line++) {
     Run run = {sources, sources + sources_of(w, &step->x, line, sources), 0, 0};
+    const char *result = (char *)address(frame, step->result.ref) + line * across * row_bytes;
     for (Index first = 0; first < across; first += batch)
       for (Index col = 0; col < channels; col += WIDE) {
         const Index end = min(across, first + batch), cols = min(WIDE, channels - col);
@@ -79,6 +80,8 @@ void depthwise(const Channelwise *step, const Frame *frame, Index task) {
             const Index panel = c - c % PANEL, width = panel_vectors(channels - panel) * LANES;
             const real *own = filters + panel * taps + c % PANEL;
             real *to = tile + (run.first - first) * (WIDE + LANES) + c - col;
+            UNROLLED for (int i = 0; i < SHORT_RUN; i++)
+              __builtin_prefetch(result + (run.first + i) * row_bytes + c * sizeof(real), 1);
             if (c + LANES <= channels) convolve(step, run, reach, x + c, own, width, 1, 0, to);
             else convolve(step, run, reach, x + c, own, width, 0, channels - c, to);
           }

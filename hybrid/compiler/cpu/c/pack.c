@@ -36,14 +36,14 @@ INLINE Index within_vector(const Index *offsets, Index count, Index *low, Index 
 
 // block[row][f] = from[offsets[row] + f * filter_step], by transposes where rows lie close.
 static void turn(const real *from, Index filter_step, Index filters, const Index *offsets,
-                 Index rows, real *block) {
+                 Index rows, Index later, real *block) {
   for (Index row = 0, count, low, span; row < rows; row += count) {
     count = within_vector(offsets + row, rows - row, &low, &span);
     Index f = 0;
     for (; f + LANES <= filters && 4 * count >= LANES; f += LANES) {
       Vector square[LANES];
       UNROLLED for (int i = 0; i < LANES; i++) {
-        __builtin_prefetch(from + low + (f + i) * filter_step + 2 * LINE / sizeof(real));
+        __builtin_prefetch(from + low + (f + i) * filter_step + later, 0, 2);
         square[i] = load_up_to(from + low + (f + i) * filter_step, span);
       }
       transpose(square);
@@ -77,10 +77,14 @@ void pack(const Pack *step, const Frame *frame, Index task) {
     for (Index tap = 0; tap < taps; tap++)
       offsets[c * taps + tap] = c * step->channel_step + step->tap_offsets[tap];
   if (filters < width) memset(block, 0, rows * BLOCK_STEP * sizeof(real));
-  if (filter_step != 1) turn(from, filter_step, filters, offsets, rows, block);
+  const Index later = channels * step->channel_step;  // What the next task reads.
+  if (filter_step != 1) turn(from, filter_step, filters, offsets, rows, later, block);
   else
-    for (Index row = 0; row < rows; row++)
+    for (Index row = 0; row < rows; row++) {
+      for (Index f = 0; f < filters; f += LANES)
+        __builtin_prefetch(from + offsets[min(row + 16, rows - 1)] + f);
       copy_run(block + row * BLOCK_STEP, from + offsets[row], filters);
+    }
 
   const Index point_step = step->by_channel ? width : step->channels * width;
   for (Index c = 0; c < channels; c++, to += channel_step, block += taps * BLOCK_STEP)

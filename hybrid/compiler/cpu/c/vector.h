@@ -54,6 +54,12 @@ typedef struct {
   Index extents[3], positions[3], size[3], stride[3], dilate[3], pad[3];
 } Window;
 
+// An array that is read or written in the order of a result's rows.
+typedef struct {
+  Ref ref;
+  Index row_bytes;
+} Rows;
+
 // An array of (batch, channel, depth, height, width). Steps count elements.
 typedef struct {
   Ref ref;
