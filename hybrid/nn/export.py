@@ -15,8 +15,9 @@ from hybrid.core.value import Shape, Spec, Value
 from hybrid.formats import params as params_file
 from hybrid.formats import symbol_json
 from hybrid.ndarray import NDArray
+from hybrid.ndarray.control import leaves
 from hybrid.nn.arguments import fill, hollow
-from hybrid.symbol import Symbol
+from hybrid.symbol import Symbol, var
 from hybrid.symbol.names import Names
 from hybrid.symbol.trace import Trace
 
@@ -94,6 +95,24 @@ def _check_any_batch_fits(
     )
 
 
+def _with_control_flow(
+    block: HybridBlock, nest: Any, count: int
+) -> tuple[Symbol, list[str], dict[str, NDArray]] | None:
+    """As `graph_of`, from plain symbols, if they keep a loop or a branch that no trace can hold."""
+    names = ["data"] if count == 1 else [f"data{i}" for i in range(count)]
+    try:
+        with Modes(recording=False, training=False), Names():
+            outputs = block._run(*fill(nest, list(map(var, names))))
+        symbol = Symbol([entry for head in leaves(outputs) for entry in head._entries])
+    except Exception:  # The code is not written for symbols, and the trace's reason stands.
+        return None
+    if not any("subgraphs" in node.attributes for node in symbol.graph):
+        return None
+    used, parameters = set(symbol.list_inputs()), block.collect_params().items()
+    arrays = {name: parameter.list_data()[0] for name, parameter in parameters if name in used}
+    return symbol, names, arrays
+
+
 def graph_of(
     block: HybridBlock, input_shapes: Sequence[Shape] | None
 ) -> tuple[Symbol, list[str], dict[str, NDArray]]:
@@ -110,6 +129,10 @@ def graph_of(
         traced = _trace(block, nest, inputs)
         if input_shapes is None:
             _check_any_batch_fits(block, nest, inputs, traced)
+    except MXNetError:
+        if input_shapes is None and (kept := _with_control_flow(block, nest, len(inputs))):
+            return kept
+        raise
     finally:
         random.set_state(stream)
     if any(not node.name for node in traced.symbol.graph):

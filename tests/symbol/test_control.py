@@ -122,3 +122,22 @@ def test_a_block_called_on_a_symbol_is_saved_with_its_branch(tmp_path):
     mx.model.save_checkpoint(path, 0, net(sym.var("data")), weights, {})
     loaded = mx.gluon.SymbolBlock.imports(f"{path}-symbol.json", "data", f"{path}-0000.params")
     assert [loaded(nd.array([[x]])).asscalar() for x in (8, -2)] == [5, 2]
+
+
+@pytest.mark.filterwarnings("ignore::hybrid.NotCompiledWarning")
+@pytest.mark.parametrize(
+    ("function", "first", "second", "expected"),
+    [
+        (branch, [[3], [2]], [[1], [2]], [3]),
+        (doubling, [[1], [4]], [[1], [99]], [2, 3, 5, 9]),
+        (running_products, [[[2], [3]], [1], [0]], [[[2], [3], [4]], [1], [0]], [2, 6, 24]),
+    ],
+)
+def test_export_keeps_control_flow(tmp_path, monkeypatch, function, first, second, expected):
+    monkeypatch.delenv("HYBRID_STRICT")
+    block = nn.HybridLambda(function)
+    block.hybridize()
+    block(*map(nd.array, first))
+    graph, _ = block.export(tmp_path / "net")
+    outputs = sym.load(graph).eval(**{f"data{i}": nd.array(x) for i, x in enumerate(second)})
+    assert outputs[0].asnumpy().ravel().tolist() == expected
