@@ -12,6 +12,7 @@ from hybrid.core.graph import Graph, Node
 class Executable(Protocol):
     sources: list[str]  # Of the generated kernels, each once.
     arena_size: int
+    most_alive: int
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, as flat arrays that belong to the caller."""

@@ -43,7 +43,7 @@ def lay_out(
     needs_adjacent_channels: Callable[[Node], Iterable[int]],
 ) -> Layout:
     """The first `public_outputs` outputs are row-major. The rest keep the order they come in."""
-    placer = _Placer(needs_adjacent_channels)
+    placer = _Placer(needs_adjacent_channels, _enclosing(graph))
     layout, new = placer.layout, {}
     layout.given = graph.inputs
     for i, node in enumerate(graph.inputs):
@@ -64,8 +64,28 @@ def lay_out(
     return layout
 
 
+def _enclosing(graph: Graph) -> dict[Node, tuple[Node, p.Region]]:
+    """For each concatenation inside others, as in DenseNet: the outermost, and its place there."""
+    found: dict[Node, tuple[Node, p.Region]] = {}
+    for node in reversed(graph.nodes):
+        if not isinstance(node.primitive, p.Concat):
+            continue
+        outermost, place = found.setdefault(node, (node, p.whole(node.shape)))
+        for x, region in zip(node.inputs, node.primitive.regions(*node.inputs), strict=True):
+            if isinstance(x.primitive, p.Concat):
+                within = (a[b.start : b.stop] for a, b in zip(place, region, strict=True))
+                found.setdefault(x, (outermost, tuple(within)))
+    return found
+
+
 class _Placer:
-    def __init__(self, needs_adjacent_channels: Callable[[Node], Iterable[int]]) -> None:
+    def __init__(
+        self,
+        needs_adjacent_channels: Callable[[Node], Iterable[int]],
+        enclosing: Mapping[Node, tuple[Node, p.Region]],
+    ) -> None:
+        self._enclosing = enclosing
+        self._assembled: dict[Node, View] = {}
         self.layout = Layout()
         self._views = self.layout.views
         self._needs_adjacent_channels = needs_adjacent_channels
@@ -104,7 +124,7 @@ class _Placer:
 
     def output(self, node: Node, row_major: bool) -> View:
         view = self._views[node]
-        keeps_order = not row_major and node.kind is not Kind.VIEW
+        keeps_order = not row_major and node.kind is not Kind.VIEW and node.size == view.buffer.size
         if view.buffer.role is Role.TEMPORARY and (keeps_order or view.is_whole_and_row_major):
             view.buffer.role = Role.OUTPUT
             return view
@@ -140,12 +160,17 @@ class _Placer:
 
     def _assemble(self, node: Node, assembly: p.Assembly, inputs: list[Node]) -> Node:
         """Each part is copied into its region. The node itself then marks them as written."""
-        view = self._new_view(node, self._order_among(inputs, len(node.shape)))
+        outermost, place = self._enclosing.get(node, (node, p.whole(node.shape)))
+        if outermost not in self._assembled:
+            order = self._order_among(inputs, len(node.shape))
+            self._assembled[outermost] = self._new_view(outermost, order)
+        view = self._assembled[outermost].sliced(place)
         parts: list[Node] = []
         for x, region in zip(inputs, assembly.regions(*inputs), strict=True):
             if parts and assembly.overlaps:
                 parts = [self._add(node.on(parts), view)]
-            parts.append(self._copy(x, view.sliced(region)))
+            home = view.sliced(region)
+            parts.append(x if self._views[x] == home else self._copy(x, home))
         return self._add(node.on(parts), view)
 
     def _gather(self, node: Node, axis: int, x: Node, index: Node) -> Node:

@@ -38,6 +38,7 @@ class Plan:
         self.graph, self._ctx = graph, ctx
         self.sources: list[str] = []  # The generated code, that of hoisted work included.
         self.arena_size = 0
+        self.most_alive = 0  # The bytes of the arena that are ever in use at once.
         self.private_strides: list[Shape] = []
         self._parts: list[Plan] = []
 
@@ -76,6 +77,7 @@ class Plan:
         self._parts.append(part)
         self.sources = list(dict.fromkeys(self.sources + part.sources))
         self.arena_size = max(self.arena_size, part.arena_size)
+        self.most_alive = max(self.most_alive, part.most_alive)
 
 
 class _CompiledPlan(Plan):
@@ -89,7 +91,8 @@ class _CompiledPlan(Plan):
         self._request, self._algorithms = request, compiled.algorithms
         self._executable, self._reads, self._kernels = call.executable, call.reads, call.kernels
         self._public = len(graph.outputs) - request.private_outputs
-        self.private_strides, self.arena_size = call.private_strides, call.executable.arena_size
+        self.private_strides = call.private_strides
+        self.arena_size, self.most_alive = call.executable.arena_size, call.executable.most_alive
         earlier = once.executable.sources if once else []
         self.sources = list(dict.fromkeys(earlier + call.executable.sources))
         self._hoist: Callable[[Mapping[int, Any]], Hoisted] | None = None

@@ -23,7 +23,19 @@ class _Defaults(threading.local):
 _defaults = _Defaults()
 
 
-class Context:
+class _HasDefault(type):
+    """`Context.default_ctx`, which older Gluon code reads and assigns."""
+
+    @property
+    def default_ctx(cls) -> Context:
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, ctx: Context) -> None:
+        set_default_context(ctx)
+
+
+class Context(metaclass=_HasDefault):
     """A device. `with ctx:` makes it this thread's default for new arrays.
 
     Naming a GPU never fails, since Gluon code uses `gpu()` as a default argument. Using one does.

@@ -104,8 +104,8 @@ def _with_control_flow(
         with Modes(recording=False, training=False), Names():
             outputs = block._run(*fill(nest, list(map(var, names))))
         symbol = Symbol([entry for head in leaves(outputs) for entry in head._entries])
-    except Exception:  # The code is not written for symbols, and the trace's reason stands.
-        return None
+    except (MXNetError, TypeError, AttributeError, NotImplementedError):
+        return None  # The code is not written for symbols, and the trace's reason stands.
     if not any("subgraphs" in node.attributes for node in symbol.graph):
         return None
     used, parameters = set(symbol.list_inputs()), block.collect_params().items()

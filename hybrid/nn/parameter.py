@@ -92,7 +92,10 @@ class Parameter(Revised):
     ) -> None:
         super().__init__()
         for storage in {stype, grad_stype} - {"default"}:
-            raise ValueError(f"parameter {name!r}: sparse storage ({storage!r}) is not supported")
+            raise ValueError(
+                f"parameter {name!r}: sparse storage ({storage!r}) is not supported. Leave out "
+                "stype and grad_stype, or sparse_grad: dense arrays give the same results"
+            )
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._shape = None if shape is None else _as_shape(shape)
         self._dtype = as_dtype(dtype)

@@ -103,7 +103,9 @@ class Symbol(Methods):
     def attr(self, key: str) -> str | None:
         return self.list_attr().get(f"__{key}__" if key in BARE_NOTES else key)
 
-    def list_attr(self) -> dict[str, str]:
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        if recursive:  # MXNet refuses it too.
+            raise ValueError("list_attr is for one node. For those behind it too, use attr_dict()")
         return _texts(self._entries[0][0])
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
@@ -279,7 +281,9 @@ def var(
     if not isinstance(name, str):
         raise TypeError(f"a variable's name must be a string, got {name!r} (at {user_line()})")
     if stype not in (None, "default"):
-        raise ValueError(f"sparse storage ({stype!r}) is not supported (at {user_line()})")
+        raise ValueError(
+            f"sparse storage ({stype!r}) is not supported; leave stype out (at {user_line()})"
+        )
     if unknown := [key for key in kwargs if not (key.startswith("__") and key.endswith("__"))]:
         raise ValueError(f"var has no argument {unknown[0]!r} (at {user_line()})")
     notes = {

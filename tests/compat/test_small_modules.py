@@ -57,3 +57,10 @@ def test_empty_cache_frees_the_pool_of_a_gpu_only(ctx, monkeypatch):
     monkeypatch.setattr("cupy.get_default_memory_pool", lambda: pool, raising=False)
     ctx.empty_cache()
     assert pool.free_all_blocks.call_count == (ctx.device_type == "gpu")
+
+
+def test_the_default_context_can_be_assigned():
+    with mx.cpu(1):
+        mx.Context.default_ctx = mx.cpu(2)
+        assert mx.nd.ones(1).context == mx.Context.default_ctx == mx.cpu(2)
+    assert mx.Context.default_ctx == mx.cpu()

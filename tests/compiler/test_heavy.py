@@ -118,10 +118,10 @@ def test_a_float32_sum_of_millions_keeps_its_digits():
     assert_allclose(total(nd.full(4_000_000, 0.1)).asscalar(), 400_000, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["erf", "log1p", "tanh", "exp", "log"])
+@pytest.mark.parametrize("name", ["erf", "log1p", "expm1", "tanh", "exp", "log", "sin", "cos"])
 def test_vector_functions_are_right_to_a_few_units_in_the_last_place(name):
     special = [0.0, 1, -1, np.inf, -np.inf, np.nan]
-    x = np.float32([*special, *np.linspace(-6, 6, 4001), *np.geomspace(1e-30, 1e30, 4001)])
+    x = np.float32([*special, *np.linspace(-6, 6, 4001), *np.geomspace(1e-30, 3e38, 4001)])
     block = nn.HybridLambda(name)
     block.hybridize()
     with np.errstate(all="ignore"):

@@ -39,7 +39,7 @@ def on_arm(tmp_path, monkeypatch):
 
     class Emulated(executable.CpuExecutable):
         def __init__(self, table):
-            self.table, self.arena_size, self.sources = table, table.arena_size, []
+            self.table, self.arena_size, self.most_alive, self.sources = table, 0, 0, []
 
         def __call__(self, inputs):
             table, runner = self.table, runtime_code("run_plan")

@@ -1,5 +1,7 @@
 """What plans hold: fusion, hoisting and memory, counted on real networks."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +10,7 @@ import hybrid as mx
 import model_zoo
 from hybrid import autograd, gluon, nd, nn
 from hybrid.compiler import settings
+from hybrid.compiler.cpu import build, host
 
 
 class Residual(nn.HybridBlock):
@@ -111,3 +114,42 @@ def test_no_name_or_number_of_the_user_reaches_the_source(ctx):
     (source,) = block.plan(nd.ones(3, ctx=ctx)).sources
     assert "secret" not in source
     assert "12345" not in source
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x: x * F.clip(x + 3, 0, 6),
+        lambda F, x: F.LeakyReLU(F.LeakyReLU(x, act_type="gelu"), act_type="elu"),
+        lambda F, x: F.sin(F.Activation(x, act_type="softrelu")),
+    ],
+)
+def test_activations_become_vector_loops(function):
+    found = host.find_host()
+    if "__clang__" in found.macros or found.instruction_set not in ("AVX2", "AVX-512", "NEON"):
+        pytest.skip("reads GCC's report, for the instruction sets that are meant to be fast")
+    block = nn.HybridLambda(function)
+    (source,) = block.plan(nd.ones(1000)).sources
+    command = [*build._command(found, build.Unit(source)), "-fopt-info-vec", "-S", "-o", "-"]
+    built = subprocess.run([*command, "-xc", "-"], input=source, capture_output=True, text=True)
+    assert "loop vectorized" in built.stderr
+
+
+def test_nested_concatenations_share_one_buffer(ctx, rng):
+    def grow(F, x):
+        for _ in range(4):
+            x = F.concat(x, F.max(x, axis=1, keepdims=True) + 1, dim=1)
+        return x
+
+    block, x = nn.HybridLambda(grow), nd.array(rng.normal(size=(3, 5, 7)), ctx)
+    x.attach_grad()
+    results = []
+    for active in (False, True):
+        block.hybridize(active)
+        with mx.autograd.record():
+            y = block(x)
+        y.backward()
+        results.append([block(x).asnumpy(), y.asnumpy(), x.grad.asnumpy()])
+    assert_allclose(results[1][:2], results[0][:2])
+    assert_allclose(results[1][2], results[0][2])
+    assert [kernel.name for kernel in block.plan(x).kernels] == ["copy"] + ["max_add"] * 4

@@ -21,6 +21,8 @@ _FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-shared", "-pthread", "-fopenmp-simd", "-fwrapv"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
 )
+# These passes of GCC turn a chain of selections, such as a clip, into branches, which stay scalar.
+_KEEPING_SELECTS = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink")
 
 
 class Unit(NamedTuple):
@@ -56,7 +58,8 @@ def load_libraries(host: Host, units: Iterable[Unit]) -> dict[Unit, ctypes.CDLL]
 
 
 def _command(host: Host, unit: Unit) -> list[str]:
-    return [*host.command, *_FLAGS, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+    flags = _FLAGS if "__clang__" in host.macros or unit.contracts else (*_FLAGS, *_KEEPING_SELECTS)
+    return [*host.command, *flags, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
 
 
 def _load(host: Host, unit: Unit) -> ctypes.CDLL:

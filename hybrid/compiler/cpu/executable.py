@@ -15,7 +15,7 @@ from hybrid.compiler.cpu.table import Table
 
 class CpuExecutable:
     def __init__(self, host: Host, table: Table) -> None:
-        self.table, self.arena_size = table, table.arena_size
+        self.table, self.arena_size, self.most_alive = table, table.arena_size, table.most_alive
         self.sources = [code.unit.text for code in table.functions if code.name == "body"]
         runner = runtime_code("run_plan")
         libraries = load_libraries(host, [code.unit for code in (runner, *table.functions)])

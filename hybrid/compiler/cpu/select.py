@@ -109,7 +109,7 @@ def _count_splits(target: Target, grad: SplitFilterGrad, x: Node, y: Node) -> in
     most = positions // 256
     if grad.winograd:
         divided = grad_tasks(target, x.shape[1], y.shape[1])
-        tasks = divided.count
+        tasks = divided.per_split
         most = 1 if divided.is_shared else count_tiles(x, grad.window, grad.winograd) // 32
     elif grad.is_depthwise(x, y):
         tasks = ceil_div(x.shape[1], wide_block(target))

@@ -28,6 +28,7 @@ class Table:
     allocated: list[tuple[int, DType]]  # The size and type of each array that a call makes.
     outputs: int  # They are the first of those.
     arena_size: int
+    most_alive: int
     working_size: int  # The arena, each thread's scratch, and the slots.
 
 
@@ -58,6 +59,7 @@ def make_table(schedule: Sequence[Sequence[Step]], memory: MemoryPlan, inputs: i
         allocated=[(buffer.size, buffer.dtype) for buffer in memory.allocated],
         outputs=memory.outputs,
         arena_size=memory.arena_size,
+        most_alive=memory.most_alive,
         working_size=memory.arena_size + thread_count() * scratch + (3 + arrays) * _WORD,
     )
 

@@ -116,7 +116,7 @@ class GradTasks(NamedTuple):
     block_filters: int
     filters: int
     channels: int
-    count: int  # For one split.
+    per_split: int
 
 
 def grad_tasks(target: Target, channels: int, filters: int) -> GradTasks:
@@ -148,7 +148,11 @@ def winograd_grad_steps(
     inputs = _Blocks(target, m, block_tiles, target.panel)
     outputs = _Blocks(target, m, block_tiles, tasks.block_filters)
     span, totals = block_tiles if tasks.is_shared else tiles, 9 * tasks.filters * tasks.channels
-    sizes = [inputs.size(channels), outputs.size(filters), totals * tasks.count * (span < tiles)]
+    sizes = [
+        inputs.size(channels),
+        outputs.size(filters),
+        totals * tasks.per_split * (span < tiles),
+    ]
     starts = np.cumsum([0, *sizes]) * tasks.is_shared
     shared = new_view(target.dtype, (int(starts[-1]),), (0,))
     x_shared, y_shared, shared_totals = (shared._replace(offset=int(at)) for at in starts[:3])
@@ -181,6 +185,6 @@ def winograd_grad_steps(
         own = {"first": first, "end": end, "starts": first == 0, "finishes": end == tiles}
         arguments = struct("winograd_grad.c", "WinogradGrad", **common, **own)
         steps += [Step(transform, arguments, end - first)] * tasks.is_shared
-        count = tasks.count * grad.splits
+        count = tasks.per_split * grad.splits
         steps.append(Step(multiply, arguments, count, elements * target.item, shared.buffer))
     return steps

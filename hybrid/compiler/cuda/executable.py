@@ -46,7 +46,7 @@ class CudaExecutable:
             for launch in launches
         ]
         self._constants = to_device(memory.constants, ctx)
-        self.arena_size = memory.arena_size
+        self.arena_size, self.most_alive = memory.arena_size, memory.most_alive
         self.sources = list(dict.fromkeys(launch.source for launch in launches))
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:

@@ -100,6 +100,43 @@ INLINE float vector_erf(float x) {
   return magnitude >= 1 ? large : x * near;
 }
 
+INLINE float vector_expm1(float x) {
+  float series = MULTIPLY_ADD(x, 1.0f / 40320, 1.0f / 5040);
+  series = MULTIPLY_ADD(x, series, 1.0f / 720);
+  series = MULTIPLY_ADD(x, series, 1.0f / 120);
+  series = MULTIPLY_ADD(x, series, 1.0f / 24);
+  series = MULTIPLY_ADD(x, series, 1.0f / 6);
+  series = MULTIPLY_ADD(x, series, 0.5f);
+  const float small = MULTIPLY_ADD(x * x, series, x), large = vector_exp(x) - 1;
+  return x * x < 0.25f ? small : large;
+}
+
+// sin(x + turns * pi / 2). 2 / pi comes 28 bits at a time, so that each product with a float is
+// exact, and whole turns can be dropped from it however large x is.
+INLINE double within_a_turn(double quarters) { return quarters - 4 * __builtin_rint(quarters / 4); }
+INLINE float turned_sine(float x, int turns) {
+  double quarters = within_a_turn(x * 0xa2f9836p-28);
+  quarters += within_a_turn(x * 0xe4e4415p-56);
+  quarters += within_a_turn(x * 0x29fc275p-84);
+  quarters += within_a_turn(x * 0x7d1f534p-112);
+  quarters += within_a_turn(x * 0xddc0db6p-140);
+  quarters += within_a_turn(x * 0x295993cp-168);
+  quarters += within_a_turn(x * 0x439041fp-196);
+  const double nearest = __builtin_rint(quarters);
+  const float r = (quarters - nearest) * 1.5707963267948966, square = r * r;
+  float sine = MULTIPLY_ADD(square, 1.0f / 362880, -1.0f / 5040);
+  sine = MULTIPLY_ADD(square, sine, 1.0f / 120);
+  sine = MULTIPLY_ADD(square * r, MULTIPLY_ADD(square, sine, -1.0f / 6), r);
+  float cosine = MULTIPLY_ADD(square, 1.0f / 40320, -1.0f / 720);
+  cosine = MULTIPLY_ADD(square, cosine, 1.0f / 24);
+  cosine = MULTIPLY_ADD(square, MULTIPLY_ADD(square, cosine, -0.5f), 1.0f);
+  const unsigned quadrant = bits_of_float((float)nearest + 0x1.8p23f) + turns;
+  return float_from_bits(bits_of_float(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
+}
+
+#define sinf(x) turned_sine(x, 0)
+#define cosf(x) turned_sine(x, 1)
+#define expm1f vector_expm1
 #define erff vector_erf
 #define log1pf vector_log1p
 #define expf vector_exp
