@@ -21,6 +21,7 @@ COCO_ANCHORS = (
     *((30, 61), (62, 45), (59, 119)),
     *((116, 90), (156, 198), (373, 326)),
 )
+_MOST_CELLS = 5.3  # Along an anchor's side. This shares out those above as their authors did.
 _LEAK = 0.1
 _FIXED_BIASES = (0, 0, 0, 0, -4.6)  # Centre, scale, and an objectness of 1%.
 
@@ -188,7 +189,16 @@ def yolo(
     stem = nn.HybridSequential(prefix="")
     stem.add(*list(base.stages)[: len(base.stages) - len(strides) + 1])
     stages = [stem, *list(base.stages)[len(stem) :]]
-    by_area = np.array(sorted(anchors, key=lambda shape: shape[0] * shape[1]))
-    shared_out = [part.tolist() for part in np.array_split(by_area, len(strides))]
     channels = [min(max(width // 4, 64), width) for width in base.channels]
-    return YOLOV3(stages, channels, shared_out, strides, classes, **kwargs)
+    return YOLOV3(stages, channels, _shared_out(anchors, strides), strides, classes, **kwargs)
+
+
+def _shared_out(anchors: Shapes, strides: Sequence[int]) -> list[Shapes]:
+    """Each goes to the finest scale whose cells it does not outgrow, but no scale goes without."""
+    left, shares = sorted(anchors, key=lambda shape: shape[0] * shape[1]), []
+    for coarser, stride in zip(range(len(strides) - 1, 0, -1), strides, strict=False):
+        fitting = sum(width * height < (_MOST_CELLS * stride) ** 2 for width, height in left)
+        count = min(max(fitting, 1), len(left) - coarser)
+        shares.append(left[:count])
+        left = left[count:]
+    return [*shares, left]

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from hybrid.compiler.cpu.host import find_host
+
 PROGRAM = """
 import numpy as np
 from hybrid import nd, nn
@@ -77,9 +79,12 @@ def test_kernels_leave_denormal_numbers_to_the_rest_of_the_process():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
-def test_templates_are_right_on_the_narrowest_vectors():
+@pytest.mark.parametrize("target", ["x86-64", "x86-64-v3"])
+def test_templates_are_right_on_narrower_vectors(target):
+    if target != "x86-64" and find_host().instruction_set != "AVX-512":
+        pytest.skip("the host's own vectors are no wider")
     tests = os.path.join(os.path.dirname(__file__), "test_heavy.py")
-    code = f"import pytest; pytest.main(['-q', '-k', 'cpu', {tests!r}])"
-    out, _ = finish(start(code, HYBRID_CPU="x86-64"))
+    code = f"import pytest; pytest.main(['-q', '-k', 'not gpu', {tests!r}])"
+    out, _ = finish(start(code, HYBRID_CPU=target))
     assert " passed" in out
     assert "failed" not in out, out
