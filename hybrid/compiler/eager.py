@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybrid.compiler import settings
-from hybrid.compiler.cpu.host import NoCompilerError, find_host
+from hybrid.compiler.cpu.host import has_compiler
 from hybrid.compiler.function import Function
 from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
 from hybrid.core import dispatch
@@ -31,17 +31,9 @@ _OPERATORS = {
 }
 
 
-def _has_compiler() -> bool:
-    try:
-        find_host()
-    except NoCompilerError:
-        return False
-    return True
-
-
 @functools.lru_cache(maxsize=1024)
 def _plan(primitive: Primitive, ctx: Context, *specs: Spec) -> Plan | None:
-    if ctx.device_type == "cpu" and not _has_compiler():
+    if ctx.device_type == "cpu" and not has_compiler():
         return None
     inputs = list(map(input_like, specs))
     return compile_plan(Graph(inputs, [node_of(primitive, *inputs)]), Request(ctx, strict=True))
@@ -75,7 +67,7 @@ def _function(
 def _operator_executor(operator: Operator, fewest: int) -> Executor:
     def execute(inputs: Sequence[Value | None], attributes: Attributes) -> Results | None:
         values = [x for x in inputs if x is not None]
-        if not values or max(x.size for x in values) < fewest or not _has_compiler():
+        if not values or max(x.size for x in values) < fewest or not has_compiler():
             return None
         ctx = values[0].ctx
         if ctx.device_type != "cpu" or any(x.ctx is not ctx for x in values):

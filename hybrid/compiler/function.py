@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hybrid.compiler import settings
+from hybrid.compiler.cpu.host import has_compiler
 from hybrid.compiler.differentiate import Gradients, choose_saved, differentiate, tracked_sources
 from hybrid.compiler.hoist import Shared
 from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
 from hybrid.core.context import Context
-from hybrid.core.dtypes import is_float
+from hybrid.core.dtypes import DType, is_float
 from hybrid.core.graph import Graph, Node, graph_of_function, without_collection
+from hybrid.core.random import drawing_from, next_key
 from hybrid.core.state import state
-from hybrid.core.value import Origin, Spec, Value
+from hybrid.core.value import Origin, Shape, Spec, Value
 
 Key = tuple[tuple[int, ...], tuple[int, ...]]  # (outputs with a gradient, inputs that want one)
 
@@ -122,17 +124,26 @@ class _Call(Origin):
 
 
 def jit(function: Callable[..., Sequence[Value]]) -> Callable[..., tuple[Value, ...]]:
-    """Compile a pure function of values for each set of shapes. It stays off the tape."""
+    """Compile a function of values for each set of shapes, if there is a compiler.
+
+    It may draw random numbers, and stays off the tape.
+    """
 
     @functools.lru_cache(maxsize=1024)
-    def plan_for(ctx: Context, *specs: Spec) -> Plan:
-        graph = graph_of_function(function, specs, ctx)
+    def plan_for(ctx: Context, *specs: tuple[Shape, DType]) -> Plan | None:
+        if ctx.device_type == "cpu" and not has_compiler():
+            return None
+        with drawing_from(0):  # The keys that tracing takes are only stand-ins.
+            graph = graph_of_function(function, list(map(Spec._make, specs)), ctx)
         return compile_plan(graph, Request(ctx, settings.strict_by_default()))
 
     def run(*values: Value) -> tuple[Value, ...]:
-        if state.recorder is not None or len({value.ctx for value in values}) > 1:
+        ctx, plan = values[0].ctx, None
+        if state.recorder is None and all(value.ctx is ctx for value in values):
+            plan = plan_for(ctx, *[(value.shape, value.dtype) for value in values])
+        if plan is None:
             return tuple(function(*values))
-        plan = plan_for(values[0].ctx, *[Spec(value.shape, value.dtype) for value in values])
-        return tuple(plan(list(map(row_major, values))))
+        keys = [next_key(ctx) for _ in plan.graph.inputs[len(values) :]]
+        return tuple(plan([*map(row_major, values), *keys]))
 
     return run

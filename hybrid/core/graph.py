@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Kind, Primitive, apply
@@ -21,6 +20,8 @@ from hybrid.core.primitives.movement import full_like
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shaped, Spec, Value
 
+if TYPE_CHECKING:
+    import networkx as nx
 _serials = itertools.count()
 _MANY_OBJECTS = 100_000
 
@@ -99,6 +100,8 @@ class Graph:
     @cached_property
     def digraph(self) -> nx.DiGraph[Node]:
         """The graph in networkx, with an edge from each value to each of its users."""
+        import networkx as nx  # Here, since it takes as long to import as NumPy does.
+
         digraph: nx.DiGraph[Node] = nx.DiGraph()
         digraph.add_nodes_from((*self.inputs, *self.nodes))
         digraph.add_edges_from((source, node) for node in self.nodes for source in node.inputs)

@@ -81,12 +81,14 @@ def set_state(saved: tuple[int, int]) -> None:
 @contextmanager
 def drawing_from(key: int) -> Iterator[None]:
     """Inside `with`, this thread draws from the stream that `key` starts."""
-    before = get_state()
+    stream = _own_stream()
+    before, was_chosen = (stream.key, stream.draws), _seed.chosen
     set_state((key & _MASK, 0))
     try:
         yield
     finally:
         set_state(before)
+        _seed.chosen = was_chosen
 
 
 def next_key(ctx: Context) -> Value:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hybrid.core.context import Context
 from hybrid.core.errors import user_line
+from hybrid.core.graph import without_collection
 from hybrid.core.state import state
 from hybrid.nn import checkpoint, outline, summary
 from hybrid.nn.arguments import leaves_of, same_plain_value
@@ -204,6 +205,7 @@ class Block(Revised):
                     stacklevel=3,
                 )
 
+    @without_collection()
     def initialize(
         self,
         init: Any = None,

@@ -216,6 +216,7 @@ class PlanCache:
             with trace.active():
                 trace.go_eager()
                 returned = list(map(NDArray._wrap, outputs))
+        trace.release()
         return entry, trace.recorder.given, fill(result, returned) if trace.broken else _NOT_RUN
 
     def _report(self, block: HybridBlock, reason: str, line: str, strict: bool = False) -> None:

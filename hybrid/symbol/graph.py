@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
-
-import networkx as nx
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from hybrid.core.dtypes import BY_FLAG, DType
 from hybrid.core.errors import FormatError
@@ -13,6 +11,8 @@ from hybrid.core.value import Shape
 from hybrid.ops.attributes import reader_for
 from hybrid.ops.registry import Attributes, Operator
 
+if TYPE_CHECKING:
+    import networkx as nx
 Entry: TypeAlias = "tuple[OpNode, int]"  # One output of a node.
 _Input = TypeVar("_Input")
 
@@ -130,6 +130,8 @@ def to_networkx(heads: Iterable[Entry]) -> nx.DiGraph[OpNode]:
     Nodes come in MXNet's order, depth first with inputs before users, which fixes the order of
     a symbol's arguments.
     """
+    import networkx as nx  # Here, since it takes as long to import as NumPy does.
+
     graph: nx.DiGraph[OpNode] = nx.DiGraph()
     pending = [(node, False) for node, _ in reversed(list(heads))]
     while pending:

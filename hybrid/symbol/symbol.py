@@ -5,9 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hybrid.core.dtypes import TRAITS, as_dtype
 from hybrid.core.errors import MXNetError, OperandError, user_line
@@ -20,6 +18,8 @@ from hybrid.symbol.graph import Entry, OpNode, substitute, to_networkx
 from hybrid.symbol.infer import infer_shapes, infer_types
 from hybrid.symbol.names import operator_node_name, scoped_notes
 
+if TYPE_CHECKING:
+    import networkx as nx
 # MXNet's names for the nodes that `+` and its kin make. Models are cut at such names.
 _ARITHMETIC_HINTS = {
     "broadcast_add": "_plus",

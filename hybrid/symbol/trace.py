@@ -196,6 +196,12 @@ class Trace:
             gc.collect()
         return [array for reference in self._arrays if (array := reference()) is not None]
 
+    def release(self) -> None:
+        """Drop what refers back to the trace, which would otherwise wait for a collection."""
+        for held in (self.sources, self._captures, self._by_stand_in, self._by_memory):
+            held.clear()
+        self.recorder.values.clear()
+
     # Ending early.
 
     def interrupt(self, reason: str, line: str | None = None) -> None:

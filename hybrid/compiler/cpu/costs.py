@@ -15,6 +15,7 @@ _FILTER_TRANSFORM = 3.5  # For a vector of filters in Winograd's domain, made in
 # For a byte of filters beyond the core's own cache: reading it, and packing it.
 _STREAM, _PACK = 0.17, 0.3
 _UNHIDDEN = 0.3  # The part of reading filters and multiplying, whichever is less, that adds time.
+_MOST_TRANSFORMED = 64 << 20  # Bytes of one layer's filters. More would dwarf the network's own.
 
 
 class Algorithm(NamedTuple):
@@ -46,6 +47,8 @@ def convolution_costs(
         return max(work, streaming) + _UNHIDDEN * min(work, streaming) + remade + packing
 
     choices = [Algorithm(), *(Algorithm(m, plain) for m in (2, 4) for plain in (False, True))]
+    if 36 * pairs * target.host.vector_bytes > _MOST_TRANSFORMED:
+        choices.remove(Algorithm(4))
     return {algorithm: cost(*algorithm) for algorithm in choices}
 
 

@@ -49,6 +49,14 @@ def find_host() -> Host:
     return _probe(os.environ.get("CC", ""), os.environ.get("HYBRID_CPU", ""))
 
 
+def has_compiler() -> bool:
+    try:
+        find_host()
+    except NoCompilerError:
+        return False
+    return True
+
+
 @functools.cache
 def _probe(named: str, target: str) -> Host:
     compiler = shlex.split(named) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]

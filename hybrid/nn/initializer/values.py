@@ -1,5 +1,6 @@
 """Initializers that fill an array with fixed or random values."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 import numpy as np
 
 from hybrid import ndarray as nd
+from hybrid.compiler import jit
+from hybrid.core import primitives as p
+from hybrid.core import random
+from hybrid.core.dtypes import FLOAT32, FLOAT64
+from hybrid.core.value import Shape, Value
 from hybrid.ndarray import NDArray
 from hybrid.nn.choices import one_of
 from hybrid.nn.initializer.base import Initializer, alias, register
@@ -20,10 +26,20 @@ def _require_matrix(initializer: Initializer, name: str, arr: NDArray) -> None:
         )
 
 
-def _fill(arr: NDArray, distribution: Callable[..., NDArray], *parameters: float) -> None:
-    dtype = "float64" if arr.dtype == np.float64 else "float32"
-    drawn = distribution(*parameters, shape=arr.shape, dtype=dtype, ctx=arr.context)
-    arr._write(drawn.astype(arr.dtype, copy=False)._read())
+def _fill(arr: NDArray, distribution: Callable[..., Value], scale: float, shift: float = 0) -> None:
+    if distribution is random.normal and not scale >= 0:
+        raise ValueError(f"a standard deviation cannot be {scale}")
+    like = arr._spec
+    wide = FLOAT64 if like.dtype == FLOAT64 else FLOAT32
+    numbers = [p.constant(number, wide, like.ctx) for number in (scale, shift)]
+    (drawn,) = _drawing(distribution, like.shape)(*numbers)
+    arr._write(p.cast(drawn, like.dtype))
+
+
+@functools.lru_cache(maxsize=1024)
+def _drawing(distribution: Callable[..., Value], shape: Shape) -> Callable[..., tuple[Value, ...]]:
+    """One kernel, where NumPy would make a dozen passes over 64-bit words."""
+    return jit(lambda scale, shift: [distribution(shape, scale.dtype, scale.ctx) * scale + shift])
 
 
 @register
@@ -69,7 +85,7 @@ class Uniform(Initializer):
         self.scale = scale
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        _fill(arr, nd.random.uniform, -self.scale, self.scale)
+        _fill(arr, random.uniform, 2 * self.scale, -self.scale)
 
 
 @register
@@ -81,7 +97,7 @@ class Normal(Initializer):
         self.sigma = sigma
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        _fill(arr, nd.random.normal, 0, self.sigma)
+        _fill(arr, random.normal, self.sigma)
 
 
 @register
@@ -105,9 +121,9 @@ class Xavier(Initializer):
         channels = {"avg": (inputs + outputs) / 2, "in": inputs, "out": outputs}[self.factor_type]
         scale = math.sqrt(self.magnitude / (channels * math.prod(window)))
         if self.rnd_type == "uniform":
-            _fill(arr, nd.random.uniform, -scale, scale)
+            _fill(arr, random.uniform, 2 * scale, -scale)
         else:
-            _fill(arr, nd.random.normal, 0, scale)
+            _fill(arr, random.normal, scale)
 
 
 @register
