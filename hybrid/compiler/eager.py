@@ -7,7 +7,7 @@ from typing import Any
 from hybrid.compiler import settings
 from hybrid.compiler.cpu.host import has_compiler
 from hybrid.compiler.function import Function
-from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
+from hybrid.compiler.plan import NumpyPlan, Plan, Request, compile_plan, row_major
 from hybrid.core import dispatch
 from hybrid.core import primitives as p
 from hybrid.core.context import Array, Context
@@ -36,7 +36,9 @@ def _plan(primitive: Primitive, ctx: Context, *specs: Spec) -> Plan | None:
     if ctx.device_type == "cpu" and not has_compiler():
         return None
     inputs = list(map(input_like, specs))
-    return compile_plan(Graph(inputs, [node_of(primitive, *inputs)]), Request(ctx, strict=True))
+    request = Request(ctx, settings.strict_by_default())
+    plan = compile_plan(Graph(inputs, [node_of(primitive, *inputs)]), request)
+    return None if isinstance(plan, NumpyPlan) else plan  # That would come back here.
 
 
 def _executor(fewest: int) -> Callable[[Primitive, Sequence[Value]], Array]:
@@ -61,7 +63,8 @@ def _function(
         outputs, updates = operator.run(inputs, dict(attributes))
     graph = recorder.graph([*outputs, *updates.values()])
     tracked = [kind[2] for kind in kinds if kind]
-    return Function(graph, ctx, tracked, strict=True), len(outputs), list(updates)
+    function = Function(graph, ctx, tracked, settings.strict_by_default())
+    return function, len(outputs), list(updates)
 
 
 def _operator_executor(operator: Operator, fewest: int) -> Executor:

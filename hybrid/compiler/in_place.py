@@ -19,13 +19,15 @@ def compile_in_place(
     function: Callable[..., Sequence[Value]], *specs: Spec
 ) -> Callable[[Sequence[Array]], object] | None:
     """`function` on row-major NumPy arrays, the last of which its results replace, if it can be."""
+    graph = graph_of_function(function, specs, cpu())
+    first = len(specs) - len(graph.outputs)
+    if [(node.shape, node.dtype) for node in graph.outputs] != list(specs[first:]):
+        return None  # A result would not fit the array that it replaces.
     try:
-        backend = CpuBackend()
+        compiled = run_passes(graph, Request(cpu(), strict=True), CpuBackend())
     except NoCompilerError:
         return None
-    graph = graph_of_function(function, specs, cpu())
-    compiled = run_passes(graph, Request(cpu(), strict=True), backend)
-    part, first = compiled.call, len(specs) - len(graph.outputs)
+    part = compiled.call
     assert part.layout is not None and part.kernels is not None
     executable, reads = part.executable, part.reads
     assert isinstance(executable, CpuExecutable)

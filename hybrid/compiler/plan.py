@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from numpy.lib.stride_tricks import as_strided
+
 from hybrid.compiler import profile, settings
 from hybrid.compiler.backend import Backend
 from hybrid.compiler.cpu import CpuBackend, NoCompilerError
@@ -26,13 +28,13 @@ from hybrid.core.graph import Graph, Node, without_collection
 from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Value
 
-__all__ = ["Plan", "Request", "compile_plan", "row_major"]
+__all__ = ["NumpyPlan", "Plan", "Request", "compile_plan", "row_major"]
 
 _warned_of_compiler = False
 
 
 class Plan:
-    """A graph, ready to run. This base class runs it on NumPy, for want of a C compiler."""
+    """A graph, ready to run."""
 
     def __init__(self, graph: Graph, ctx: Context) -> None:
         self.graph, self._ctx = graph, ctx
@@ -48,7 +50,7 @@ class Plan:
         return [kernel for part in self._parts for kernel in part.kernels]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
-        return self.graph.evaluate(inputs, self._ctx)
+        raise NotImplementedError
 
     def bind(
         self, inputs: Sequence[Value], free: int
@@ -78,6 +80,22 @@ class Plan:
         self.sources = list(dict.fromkeys(self.sources + part.sources))
         self.arena_size = max(self.arena_size, part.arena_size)
         self.most_alive = max(self.most_alive, part.most_alive)
+
+
+class NumpyPlan(Plan):
+    """For want of a working C compiler. The plans before and after it may still be compiled."""
+
+    def __init__(self, graph: Graph, request: Request) -> None:
+        super().__init__(graph, request.ctx)
+        self._strides = request.input_strides
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        values = list(inputs)
+        for i, strides in self._strides.items():
+            x = inputs[i]
+            array = as_strided(x.read(), x.shape, [n * x.dtype.itemsize for n in strides])
+            values[i] = Value(x.shape, x.dtype, x.ctx, array)
+        return list(map(row_major, self.graph.evaluate(values, self._ctx)))
 
 
 class _CompiledPlan(Plan):
@@ -202,11 +220,15 @@ def row_major(value: Value) -> Value:
 def compile_plan(graph: Graph, request: Request) -> Plan:
     """Inputs must be row-major, but for those in `request.input_strides`."""
     try:
-        is_gpu = request.ctx.device_type == "gpu"
-        backend: Backend = CudaBackend(request.ctx) if is_gpu else CpuBackend()
+        return _compile_for_device(graph, request)
     except NoCompilerError as reason:
         _report_missing_compiler(str(reason), request.strict)
-        return Plan(graph, request.ctx)
+        return NumpyPlan(graph, request)
+
+
+def _compile_for_device(graph: Graph, request: Request) -> Plan:
+    is_gpu = request.ctx.device_type == "gpu"
+    backend: Backend = CudaBackend(request.ctx) if is_gpu else CpuBackend()
     settings.show("trace", graph)
     if not any(node.primitive.kind in (Kind.OPAQUE, Kind.CHECK) for node in graph.nodes):
         return _CompiledPlan(graph, request, backend)
@@ -231,8 +253,8 @@ def _report_missing_compiler(reason: str, strict: bool) -> None:
         "xcode-select --install), or set CC to one that you have"
     )
     if strict:
-        raise NotCompiledError(f"{reason}. {advice}")
+        raise NotCompiledError(f"{reason}. {advice}") from None
     if not _warned_of_compiler:
         _warned_of_compiler = True
-        message = f"{reason}, so hybridized blocks run on NumPy, which is slower. {advice}"
+        message = f"{reason}, so plans run on NumPy, which is slower. {advice}"
         warnings.warn(message, NotCompiledWarning, stacklevel=1)

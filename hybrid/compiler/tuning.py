@@ -61,8 +61,9 @@ def _measure(graph: Graph, compiled: Compiled) -> dict[Hashable, float]:
     """The seconds of each convolution, with the packing of its filters."""
     call, once = compiled.call, compiled.once
     assert isinstance(call.executable, CpuExecutable) and call.kernels is not None
-    # Ones, since untouched zeros would all be one page, and always in the cache.
-    inputs = [np.ones(node.size, node.dtype) for node in graph.inputs]
+    # An input may be an index that an earlier plan has clipped, and zero is always in range.
+    # They are written, since untouched zeros would all be one page, and always in the cache.
+    inputs = [np.full(node.size, 0, node.dtype) for node in graph.inputs]
     hoisted = once.executable([inputs[i] for i in once.reads]) if once else []
     arrays = [inputs[i] for i in call.reads] + hoisted
     times = np.min([call.executable.timed(arrays)[1] for _ in range(_RUNS)], axis=0)

@@ -1,10 +1,14 @@
 """The library's exceptions, and finding the line of user code that caused one."""
 
+import contextlib
+import functools
 import os
 import sys
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# With the modules whose decorators stand between this package's own frames.
+_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, functools.__file__)
 
 
 class MXNetError(RuntimeError):
@@ -46,6 +50,6 @@ def is_library_file(filename: str) -> bool:
 def user_line() -> str:
     """The innermost `file:line` on the stack that is outside this package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and (caller := frame.f_back):
+    while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and (caller := frame.f_back):
         frame = caller
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -230,6 +230,8 @@ class NDArray(Methods):
 
     def __getitem__(self, key: Any) -> Any:
         """As in MXNet, the result is a view if it is one stretch of memory, and else a copy."""
+        if isinstance(key, slice) and key.start is key.stop is key.step is None:
+            return self
         subscript = self._parse(key)
         if isinstance(subscript, Gathering):
             return NDArray._wrap(subscript.read(self._select(subscript.subscript)))

@@ -95,6 +95,8 @@ class _Program:
         is_plain = all(type(x) is NDArray and not x._read().origin for x in (*args, *results))
         if not is_plain or self._keys or self._writes or self._needs_distinct_inputs:
             return None
+        if not args:  # The default context then chooses the plan.
+            return None
         run = self.function.plan.bind(inputs, len(args))
         return run and Shortcut(run, args, self._arrays, results, container)
 

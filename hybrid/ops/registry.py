@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, get_args
 
+from hybrid.core.dispatch import apply
 from hybrid.core.errors import OperandError, user_line
+from hybrid.core.primitives import Reshape
 from hybrid.core.state import state
 from hybrid.core.value import Shape, Value
 from hybrid.ops.attributes import Reader, reader_for
@@ -171,7 +173,8 @@ class Operator:
             for i, argument in enumerate(arguments)
             if isinstance(argument, State) and argument.updated is not None
         }
-        return [result] if isinstance(result, Value) else list(result), updates
+        outputs = [result] if isinstance(result, Value) else result
+        return [_apart_from(inputs, output) for output in outputs], updates
 
     def _check_inputs(self, inputs: Sequence[Value | None], attributes: Attributes) -> None:
         named = dict(zip(self.signature.inputs, inputs, strict=True))
@@ -189,6 +192,13 @@ class Operator:
                     f"data of shape {data.shape} needs a {name} of shape {shape}, "
                     f"but it has shape {value.shape}"
                 )
+
+
+def _apart_from(inputs: Sequence[Value | None], output: Value) -> Value:
+    """An operator with nothing to do returns its input, but not at its place on the tape."""
+    if (output.origin is None and output.node is None) or output not in inputs:
+        return output
+    return apply(Reshape(output.shape), output)
 
 
 OPERATORS: dict[str, Operator] = {}

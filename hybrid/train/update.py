@@ -70,7 +70,8 @@ def _apply_in_place(
     """One kernel over the arrays' own memory. False, with nothing done, if they do not suit it."""
     values = [array._read() for array in (grad, *targets)]
     shape, ctx = values[1].shape, values[1].ctx
-    if ctx.device_type != "cpu" or values[0].shape != shape or values[0].ctx is not ctx:
+    is_on_cpu = ctx.device_type == "cpu" and all(value.ctx is ctx for value in values)
+    if not is_on_cpu or values[0].shape != shape:
         return False
     arrays = [value.read() for value in values]
     is_apart = len({array._storage for array in (grad, *targets)}) == len(values)

@@ -74,6 +74,29 @@ with multiprocessing.get_context("fork").Pool(2) as children:
     assert finish(start(code, HYBRID_NUM_THREADS=3))[0] == ANSWER
 
 
+def test_a_thread_that_outlives_the_main_one_can_build():
+    code = """
+import threading
+threading.Thread(target=lambda: threading.main_thread().join() or print(run())).start()
+"""
+    assert finish(start(code)) == (ANSWER, "")
+
+
+def test_a_child_forked_while_another_thread_allocates_can_run():
+    code = """
+import os, signal, threading
+from hybrid.compiler.cpu.allocator import _pool
+_pool.lock.acquire()
+threading.Timer(0.05, _pool.lock.release).start()
+if not os.fork():
+    signal.alarm(60)
+    print(nd.relu(nd.ones(3 << 20)).asnumpy().astype(int).sum(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert finish(start(code))[0] == ANSWER
+
+
 def test_kernels_leave_denormal_numbers_to_the_rest_of_the_process():
     assert finish(start("run(); print(np.float32(1e-40) * np.float32(2) > 0)"))[0] == "True"
 

@@ -34,3 +34,11 @@ def test_a_large_operator_gives_the_same_error_as_a_small_one():
         nd.Convolution(
             nd.ones((1, 8, 80, 80)), nd.ones((4, 7, 3, 3)), kernel=(3, 3), num_filter=4, no_bias=1
         )
+
+
+def test_an_error_inside_a_layer_names_the_users_line(hybridize):
+    layer = nn.Dense(2, in_units=3)
+    layer.initialize()
+    layer.hybridize(hybridize)
+    with pytest.raises(MXNetError, match=r"(?s)FullyConnected: .*at \S*test_eager.py"):
+        layer(nd.ones((1, 4)))

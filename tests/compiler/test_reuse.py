@@ -164,3 +164,25 @@ def test_tuning_is_done_once_and_keeps_the_results(plans, passes, rng):
         assert len(passes) > 4 if is_first else not passes
         chosen.append(net.plan(x).kernels[-1].template.primitive)
     assert chosen[0] == chosen[1]
+
+
+def test_a_block_with_no_arguments_follows_the_default_context():
+    class Ones(nn.HybridBlock):
+        def hybrid_forward(self, F):
+            return F.ones(3) * 2
+
+    block = Ones()
+    block.hybridize()
+    assert [block().context for _ in range(3)] == [mx.cpu()] * 3
+    with mx.cpu(1):
+        assert block().context == mx.cpu(1)
+
+
+def test_tuning_copes_with_an_empty_batch():
+    net = nn.Conv2D(16, 3, in_channels=16)
+    net.initialize()
+    net.hybridize(tune=True)
+    with autograd.record():
+        y = net(nd.ones((0, 16, 5, 5)))
+    y.backward()
+    assert_array_equal(net.weight.grad().asnumpy(), np.zeros((16, 16, 3, 3)))

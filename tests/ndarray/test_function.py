@@ -169,3 +169,29 @@ def test_custom_operator_as_a_symbol_and_through_a_file(tmp_path):
 def test_an_unregistered_operator_is_named():
     with pytest.raises(mx.MXNetError, match="no operator is registered as 'absent'"):
         nd.Custom(nd.ones(2), op_type="absent")
+
+
+@pytest.mark.parametrize(
+    ("same", "slope"),  # The slopes are MXNet's, where `x[:]` is `x` itself.
+    [
+        (lambda F, x: x.astype("float32"), 1),
+        (lambda F, x: x.reshape(x.shape), 1),
+        (lambda F, x: F.Dropout(x, 0), 1),
+        (lambda F, x: F.UpSampling(x, scale=1, sample_type="nearest"), 1),
+        (lambda F, x: x[:], 2),
+    ],
+)
+@pytest.mark.parametrize("side", [2, 400])
+def test_an_operator_with_nothing_to_do_still_obeys_pause(hybridize, same, slope, side):
+    def function(F, x):
+        with autograd.pause():
+            constant = same(F, x)
+        return x * constant
+
+    block, x = mx.nn.HybridLambda(function), nd.ones((1, 1, side, side))
+    block.hybridize(hybridize)
+    x.attach_grad()
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert (x.grad.asnumpy() == slope).all()

@@ -159,3 +159,10 @@ def test_updater_takes_lists():
     weights = [mx.nd.ones(1), mx.nd.ones(2)]
     mx.optimizer.get_updater(mx.optimizer.SGD(learning_rate=3))([0, 1], weights, weights)
     assert [weight.asnumpy().tolist() for weight in weights] == [[-2], [-2, -2]]
+
+
+def test_a_state_of_another_shape_is_refused_and_not_overrun():
+    weight, grad, velocities = mx.nd.ones(8), mx.nd.ones(8), mx.nd.zeros(8)
+    with pytest.raises(mx.MXNetError, match=r"\(8,\).*\(1,\)"):
+        mx.optimizer.SGD(momentum=0.9).update(0, weight, grad, velocities[:1])
+    assert not velocities.asnumpy().any()

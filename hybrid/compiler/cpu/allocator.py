@@ -4,6 +4,7 @@ import collections
 import ctypes
 import functools
 import mmap
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -49,7 +50,7 @@ class _HugePages:
         if self._mapping is None or self._used + size > len(self._mapping):
             try:
                 self._mapping = mmap.mmap(-1, max(size, _MAPPING), mmap.MAP_PRIVATE)
-            except OSError:
+            except (OSError, OverflowError):
                 raise MemoryError(f"cannot allocate {nbytes} bytes") from None
             self._used = 0
             with suppress(OSError):  # The kernel may be built without them.
@@ -79,11 +80,11 @@ class _Pool:
         self.returned: collections.deque[np.ndarray] = collections.deque()
         self._free: dict[int, list[np.ndarray]] = {}
         self._held = self._in_use = self._peak = 0
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._allocate = _large_blocks()
 
     def take(self, nbytes: int) -> np.ndarray:
-        with self._lock:
+        with self.lock:
             while self.returned:
                 block = self.returned.popleft()
                 self._in_use -= block.size
@@ -107,6 +108,11 @@ class _Pool:
 
 
 _pool = _Pool()
+if hasattr(os, "register_at_fork"):  # Or a child could start with the lock held by no thread.
+    _release_pool = _pool.lock.release
+    os.register_at_fork(
+        before=_pool.lock.acquire, after_in_parent=_release_pool, after_in_child=_release_pool
+    )
 
 
 class _Lease:

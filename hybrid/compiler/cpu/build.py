@@ -9,12 +9,12 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hybrid.compiler import settings
-from hybrid.compiler.cpu.host import Host, thread_count
-from hybrid.core.errors import MXNetError
+from hybrid.compiler.cpu.host import Host, NoCompilerError, thread_count
 
 # Never -ffast-math: it breaks NaN, and can change the float mode of the whole process.
 _FLAGS = (
@@ -52,7 +52,10 @@ def load_libraries(host: Host, units: Iterable[Unit]) -> dict[Unit, ctypes.CDLL]
         missing = sorted((u for u in units if (host, u) not in _loaded), key=lambda u: -len(u.text))
         if missing:
             with ThreadPoolExecutor(thread_count()) as pool:
-                libraries = pool.map(lambda unit: _load(host, unit), missing)
+                try:
+                    libraries = pool.map(partial(_load, host), missing)
+                except RuntimeError:  # Python refuses once the main thread has ended.
+                    libraries = map(partial(_load, host), missing)
                 _loaded.update(zip([(host, unit) for unit in missing], libraries, strict=True))
         return {unit: _loaded[host, unit] for unit in units}
 
@@ -70,9 +73,16 @@ def _load(host: Host, unit: Unit) -> ctypes.CDLL:
         # Loading a damaged library could crash the process, so it is checked first.
         if _digest(cached.read_bytes()).encode() == cached.with_suffix(".sha256").read_bytes():
             return ctypes.CDLL(str(cached))
+    try:
+        return _build(command, unit.text, cached)
+    except OSError as reason:
+        raise NoCompilerError(f"a kernel could not be built and loaded ({reason})") from None
+
+
+def _build(command: list[str], text: str, cached: Path) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, cached.name)
-        _compile(command, unit.text, built)
+        _compile(command, text, built)
         with suppress(OSError):  # A cache that cannot be written costs only the next build.
             library = built.read_bytes()
             publish(cached, library)
@@ -96,7 +106,8 @@ def _compile(command: list[str], text: str, target: Path) -> None:
         start_new_session=True,  # Ctrl-C is for Python to handle, and no failure of the compiler.
     )
     if result.returncode != 0:
-        raise MXNetError(f"'{command[0]}' could not build a kernel:\n{result.stderr[-2000:]}")
+        said = result.stderr[-2000:].strip()
+        raise NoCompilerError(f"the C compiler '{command[0]}' could not build a kernel ({said})")
 
 
 def publish(path: Path, content: bytes) -> None:

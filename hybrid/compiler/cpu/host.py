@@ -26,7 +26,7 @@ _VECTOR_UNITS = {
 
 
 class NoCompilerError(MXNetError):
-    pass
+    """There is no C compiler, or it does not work."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Host:
 
 
 def find_host() -> Host:
-    return _probe(os.environ.get("CC", ""), os.environ.get("HYBRID_CPU", ""))
+    found = _host_or_reason(os.environ.get("CC", ""), os.environ.get("HYBRID_CPU", ""))
+    if isinstance(found, str):
+        raise NoCompilerError(found)
+    return found
 
 
 def has_compiler() -> bool:
@@ -58,10 +61,18 @@ def has_compiler() -> bool:
 
 
 @functools.cache
-def _probe(named: str, target: str) -> Host:
+def _host_or_reason(named: str, target: str) -> Host | str:
+    """A failure is remembered too, or each large eager operator would run the compiler again."""
+    try:
+        return _probe(named, target)
+    except (OSError, ValueError) as reason:
+        return f"the C compiler '{named or 'cc'}' cannot be started ({reason})"
+
+
+def _probe(named: str, target: str) -> Host | str:
     compiler = shlex.split(named) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
     if shutil.which(compiler[0]) is None:
-        raise NoCompilerError(f"there is no C compiler ('{compiler[0]}' is not on the PATH)")
+        return f"there is no C compiler ('{compiler[0]}' is not on the PATH)"
     choices = [[f"-march={target}"]] if target else [["-march=native"], ["-mcpu=native"], []]
     for flags in choices:
         probe = subprocess.run(
@@ -79,9 +90,7 @@ def _probe(named: str, target: str) -> Host:
             macros = "\n".join(sorted(probe.stdout.splitlines()))
             return Host((*compiler, *flags, *wide), macros, name, width, across)
     said = probe.stderr.strip().partition("\n")[0]
-    raise NoCompilerError(
-        f"the C compiler '{shlex.join([*compiler, *flags])}' does not work ({said})"
-    )
+    return f"the C compiler '{shlex.join([*compiler, *flags])}' does not work ({said})"
 
 
 def _read(path: str) -> str:

@@ -70,7 +70,8 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
     def divide(grad: SplitFilterGrad, x: Node, y: Node) -> SplitFilterGrad:
         target = Target(host, x.dtype)
         narrowest = min(x.shape[1], y.shape[1])
-        if may_transform and costs.suits_winograd(grad.window, grad.groups, narrowest, target):
+        suits = y.size and costs.suits_winograd(grad.window, grad.groups, narrowest, target)
+        if may_transform and suits:
             estimates = costs.filter_grad_costs(target, x, grad.window, y.shape[1])
             grad = replace(grad, winograd=choose(problem_of(grad, x, y), estimates).winograd)
         return replace(grad, splits=_count_splits(target, grad, x, y))
