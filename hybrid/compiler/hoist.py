@@ -13,7 +13,7 @@ from hybrid.compiler.outline import Outline
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind
 from hybrid.core.graph import Graph, Node
-from hybrid.core.value import Value, Version
+from hybrid.core.value import Shape, Value, Version
 
 
 def stable_nodes(graph: Graph, stable: Collection[int]) -> set[Node]:
@@ -69,6 +69,7 @@ class Hoisted:
         outline: Outline,
         run: Callable[[Sequence[Array]], list[Array]],
         reads: list[int],
+        strides: Sequence[Shape],
         owners: Mapping[int, Any],
         shared: Shared,
     ) -> None:
@@ -77,7 +78,9 @@ class Hoisted:
         self._sources = list(terms.values())
         for number, (label, operands) in enumerate(outline.steps, outline.inputs):
             terms[number] = shared.term(label, *[terms[i] for i in operands])
-        self._results = [terms[number] for number in outline.outputs]
+        # The rest of a graph may decide a value's layout, as a concatenation around it does.
+        laid_out = zip(outline.outputs, strides, strict=True)
+        self._results = [shared.term(tuple(layout), terms[number]) for number, layout in laid_out]
         self._seen: tuple[int, list[Version]] | None = None
 
     def arrays(self, inputs: Sequence[Value]) -> list[Array]:

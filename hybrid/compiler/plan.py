@@ -115,9 +115,8 @@ class _CompiledPlan(Plan):
         self.sources = list(dict.fromkeys(earlier + call.executable.sources))
         self._hoist: Callable[[Mapping[int, Any]], Hoisted] | None = None
         if once is not None and compiled.hoisted is not None:
-            self._hoist = partial(
-                Hoisted, compiled.hoisted, once.executable, once.reads, shared=request.shared
-            )
+            described = compiled.hoisted, once.executable, once.reads, once.private_strides
+            self._hoist = partial(Hoisted, *described, shared=request.shared)
         self._hoisted = self._hoist and self._hoist(request.stable)
 
     def with_owners(self, stable: Mapping[int, Any]) -> Plan:

@@ -17,7 +17,7 @@ from hybrid.core.random import next_key
 from hybrid.core.state import state
 from hybrid.core.value import Value
 from hybrid.ndarray import NDArray
-from hybrid.nn import blame
+from hybrid.nn import blame, revision
 from hybrid.nn.arguments import Loan, NotPlain, describe, fill, hollow
 from hybrid.nn.revision import Revised, Snapshot
 from hybrid.nn.shortcut import MISSED, Shortcut
@@ -88,7 +88,9 @@ class _Program:
                 write_back(sources[index], value, on_tape)
         return fill(self._result, [NDArray._wrap(value) for value in outputs[:returned]])
 
-    def shortcut(self, args: Sequence[Any], inputs: list[Value], result: Any) -> Shortcut | None:
+    def shortcut(
+        self, args: Sequence[Any], inputs: list[Value], result: Any, revised: int
+    ) -> Shortcut | None:
         """A quicker way to repeat the call just made, if it only mapped arrays to arrays."""
         container = type(result) if type(result) in (list, tuple) else None
         results = [result] if container is None else result
@@ -97,8 +99,11 @@ class _Program:
             return None
         if not args:  # The default context then chooses the plan.
             return None
+        captured = [(x._storage, x._storage.value) for x in self._arrays]
+        if [value.version for _, value in captured] != [x.version for x in inputs[len(args) :]]:
+            return None  # Another thread has written to one during the call.
         run = self.function.plan.bind(inputs, len(args))
-        return run and Shortcut(run, args, self._arrays, results, container)
+        return run and Shortcut(run, args, captured, results, container, revised)
 
 
 @dataclass
@@ -126,6 +131,7 @@ class PlanCache:
             if not kwargs and (result := shortcut.call(args)) is not MISSED:
                 return result
             self._shortcut = self._last = None
+        revised = revision.latest
         arrays: list[NDArray] = []
         try:
             key = _key(args, kwargs, arrays)
@@ -143,7 +149,7 @@ class PlanCache:
         if entry.program is not None:
             result = entry.program.run(arrays, inputs)
             if entry.program is self._last and not kwargs and not state.recording:
-                self._shortcut = entry.program.shortcut(args, inputs, result)
+                self._shortcut = entry.program.shortcut(args, inputs, result, revised)
             self._last = entry.program
             return result
         result = block._run(args, kwargs)

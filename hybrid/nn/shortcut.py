@@ -24,15 +24,16 @@ class Shortcut:
         self,
         run: Callable[[list[Array]], list[Array]],
         arguments: Sequence[NDArray],
-        captured: Sequence[NDArray],
+        captured: Sequence[tuple[Storage, Value]],
         results: Sequence[NDArray],
         container: type | None,
+        revised: int,
     ) -> None:
         self._run, self._container = run, container
         self._arguments = [(x.shape, x._spec.dtype, x.context) for x in arguments]
         self._results = [(y.shape, y._spec.dtype, y.context) for y in results]
-        self._captured = [(x._storage, x._storage.value) for x in captured]
-        self._training, self._revision = state.training, revision.latest
+        self._captured = captured
+        self._training, self._revision = state.training, revised
 
     def call(self, args: Sequence[Any]) -> Any:
         """The block's result, or MISSED."""

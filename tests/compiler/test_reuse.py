@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hybrid as mx
 from hybrid import autograd, nd, nn
 from hybrid.compiler import pipeline, repeats
+from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.profile import profile
 
 
@@ -186,3 +187,35 @@ def test_tuning_copes_with_an_empty_batch():
         y = net(nd.ones((0, 16, 5, 5)))
     y.backward()
     assert_array_equal(net.weight.grad().asnumpy(), np.zeros((16, 16, 3, 3)))
+
+
+def test_a_weight_that_changes_during_a_prediction_counts_in_the_next(monkeypatch, rng):
+    net, x = stack(1), rng.normal(size=(3, 4))
+    predict(net, x)
+    run = CpuExecutable.__call__
+
+    def with_another_thread(*args):
+        monkeypatch.undo()
+        net[0].weight.set_data(nd.eye(4))
+        return run(*args)
+
+    monkeypatch.setattr(CpuExecutable, "__call__", with_another_thread)
+    net(nd.array(x))
+    assert_allclose(net(nd.array(x)).asnumpy(), np.tanh(x), atol=1e-6)
+
+
+def test_plans_share_a_hoisted_value_only_in_the_same_layout():
+    a = np.arange(4.0).reshape(2, 2)
+    held = nd.array(a)
+
+    def function(F, x, nested):
+        turned = F.concat(held.T, held.T, dim=0) if nested else None
+        inner = F.concat(held, held, dim=0)
+        if not nested:
+            return x + inner
+        return x + inner, x[:1] + F.concat(turned, inner, dim=0)
+
+    block, x = nn.HybridLambda(function), nd.zeros((4, 2))
+    block.hybridize()
+    assert_array_equal(block(x, True)[0].asnumpy(), np.tile(a, (2, 1)))
+    assert_array_equal(block(x, False).asnumpy(), np.tile(a, (2, 1)))
