@@ -37,6 +37,7 @@ class Launch:
     words: list[Any]  # Of the `Arguments` struct.
     blocks: int
     workspace: Buffer | None = None
+    shared_bytes: int = 0  # Dynamic shared memory. Past 48 KB a kernel has to ask for it.
 
 
 def _launch(
