@@ -15,6 +15,8 @@ from hybrid.compiler.structs import flatten
 from hybrid.compiler.views import View
 from hybrid.core.context import Array, Context, array_module, computing_on, to_device
 
+_FREE_SHARED_BYTES = 48 * 1024  # A kernel has to ask for more, on each device.
+
 
 @functools.cache
 def _raw_kernel(cupy: Any, source: str) -> Any:
@@ -42,7 +44,7 @@ class CudaExecutable:
         launches = [launch for launches in schedule for launch in launches]
         self._ctx, self._cupy, self._memory = ctx, array_module(ctx), memory
         self._launches = [
-            (_raw_kernel(self._cupy, launch.source), (launch.blocks,), _by_value(launch, memory))
+            (_raw_kernel(self._cupy, launch.source), launch, _by_value(launch, memory))
             for launch in launches
         ]
         self._constants = to_device(memory.constants, ctx)
@@ -57,6 +59,9 @@ class CudaExecutable:
             arrays = [cupy.empty(buffer.size, buffer.dtype) for buffer in self._memory.allocated]
             addresses = [array.data.ptr for array in (self._constants, arena, *inputs, *arrays)]
             slots = cupy.asarray(np.array([0, *addresses], np.uint64))
-            for kernel, grid, arguments in self._launches:
-                kernel(grid, (THREADS,), (slots, arguments))
+            for kernel, launch, arguments in self._launches:
+                shared = launch.shared_bytes
+                if shared > _FREE_SHARED_BYTES and shared > kernel.max_dynamic_shared_size_bytes:
+                    kernel.max_dynamic_shared_size_bytes = shared
+                kernel((launch.blocks,), (THREADS,), (slots, arguments), shared_mem=shared)
         return arrays[: self._memory.outputs]
