@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Application, Kind
+from hybrid.core.dtypes import FLOAT16, FLOAT32
 from hybrid.core.graph import Graph, Node, Recorder, input_like, node_behind
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes
@@ -67,7 +68,7 @@ def choose_saved(graph: Graph, gradients: Gradients) -> list[Node]:
     saved = []
     in_memory: set[Node] = set()  # Read by a template, or more than once by a broadcast.
     for node in reversed(graph.nodes):
-        if node.kind is Kind.TEMPLATE or (node.kind is Kind.VIEW and node in in_memory):
+        if node.kind is Kind.TEMPLATE or (_only_shows(node) and node in in_memory):
             in_memory.update(node.inputs)
         elif node.kind is not Kind.VIEW:
             in_memory.update(x for x in node.inputs if x.size < node.size)
@@ -81,6 +82,12 @@ def choose_saved(graph: Graph, gradients: Gradients) -> list[Node]:
 
 
 def _is_worth_keeping(node: Node, in_memory: Collection[Node]) -> bool:
-    if isinstance(node.primitive, p.Elementwise):
+    if isinstance(node.primitive, p.Elementwise) and not _only_shows(node):
         return node in in_memory or not node.primitive.cheap
-    return node.kind not in (Kind.VIEW, Kind.GENERATED)
+    return node.kind is not Kind.GENERATED and not _only_shows(node)
+
+
+def _only_shows(node: Node) -> bool:
+    """A view, or float16 widened, which a GPU's templates read as it is stored."""
+    widens = node.primitive == p.Cast(FLOAT32) and node.inputs[0].dtype == FLOAT16
+    return widens or node.kind is Kind.VIEW

@@ -20,6 +20,17 @@ class Fetch(p.Elementwise):
         return Spec(p.broadcast_shapes(inputs), inputs[0].dtype)
 
 
+@dataclass(frozen=True)
+class Arranged(p.Elementwise):
+    """Its input in dense memory, aligned to 16 bytes, with its axes in this order."""
+
+    order: tuple[int, ...]
+    name = "copy"
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec(inputs[0].shape, inputs[0].dtype)
+
+
 class Instruction(NamedTuple):
     primitive: p.Elementwise
     operands: tuple[int, ...]

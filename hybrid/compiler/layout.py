@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybrid.compiler import settings
-from hybrid.compiler.kernel import Fetch
+from hybrid.compiler.kernel import Arranged, Fetch
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.compiler.views import Buffer, Role, View, channels_last, new_view
 from hybrid.core import primitives as p
@@ -51,6 +51,8 @@ def lay_out(
         layout.views[node] = view._replace(strides=input_strides.get(i, view.strides))
         layout.inputs.append(layout.views[node])
         new[node] = node
+        if i in input_strides:
+            placer.private.add(view.buffer)
     ports: dict[Node, list[int]] = {}
     for i, node in enumerate(graph.outputs):
         ports.setdefault(node, []).append(i)
@@ -84,6 +86,7 @@ class _Placer:
         needs_adjacent_channels: Callable[[Node], Iterable[int]],
         enclosing: Mapping[Node, tuple[Node, p.Region]],
     ) -> None:
+        self.private: set[Buffer] = set()  # Inputs that an earlier plan made, and so aligned.
         self._enclosing = enclosing
         self._assembled: dict[Node, View] = {}
         self.layout = Layout()
@@ -105,6 +108,8 @@ class _Placer:
             return self._assemble(node, primitive, inputs)
         if isinstance(primitive, p.Gather):
             return self._gather(node, primitive.axis, *inputs)
+        if isinstance(primitive, Arranged):
+            return self._arrange(inputs[0], primitive.order)
         order: Sequence[int] = range(len(node.shape))
         if node.kind is Kind.ROUTINE:
             inputs = list(map(self._in_memory, inputs))
@@ -180,6 +185,13 @@ class _Placer:
         fetch = node_of(Fetch(), base, index, self.place(node_of(p.Constant(stride, INT64)), []))
         full = [index] if index.shape == node.shape else []
         return self._add(fetch, self._new_view(node, self._order_among([x, *full], len(x.shape))))
+
+    def _arrange(self, x: Node, order: Sequence[int]) -> Node:
+        view, wanted = self._views[x], new_view(x.dtype, x.shape, order)
+        is_ours = view.buffer.role in (Role.TEMPORARY, Role.OUTPUT) or view.buffer in self.private
+        axes = zip(x.shape, view.strides, wanted.strides, strict=True)
+        is_dense = view.buffer.size == x.size and all(n == 1 or a == b for n, a, b in axes)
+        return x if is_ours and is_dense else self._copy(x, wanted)
 
     def _in_memory(self, x: Node) -> Node:
         if self._views[x].buffer.role is not Role.COUNTER:

@@ -29,7 +29,9 @@ def power_of_two_above(number: int) -> int:
 
 
 class Step(Protocol):
-    workspace: Buffer | None  # Memory that the steps of one kernel pass between them.
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Memory that the steps of one kernel pass between them."""
 
 
 class MemoryPlan:
@@ -39,7 +41,7 @@ class MemoryPlan:
         self, kernels: Sequence[Kernel], schedule: Sequence[Sequence[Step]], layout: Layout
     ) -> None:
         touched = [
-            kernel.buffers + [step.workspace for step in steps if step.workspace]
+            kernel.buffers + [buffer for step in steps for buffer in step.buffers]
             for kernel, steps in zip(kernels, schedule, strict=True)
         ]
         last_use = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
@@ -60,12 +62,16 @@ class MemoryPlan:
                     self._places[buffer] = CONSTANTS, 8 * constants.setdefault(word, len(constants))
                 elif buffer.role is Role.COUNTER:
                     self._places[buffer] = NOWHERE, 0
-                elif buffer not in self._places and buffer not in lives:
-                    lives[buffer] = Life(i, last_use[buffer], round_up(buffer.nbytes, ALIGNMENT))
+                elif buffer.role is Role.TEMPORARY and buffer not in self._places:
+                    size = round_up(buffer.nbytes, ALIGNMENT)
+                    lives.setdefault(buffer, Life(i, last_use[buffer], size))
+        zeroed = [buffer for buffer in last_use if buffer.role is Role.ZEROED]
+        self._places.update(dict.fromkeys(zeroed, (CONSTANTS, 8 * len(constants))))
+        zeros = bytes(max((buffer.nbytes for buffer in zeroed), default=0))
         self.most_alive = most_alive(list(lives.values()))
         starts, self.arena_size = place(list(lives.values()))
         self._places.update({b: (ARENA, at) for b, at in zip(lives, starts, strict=True)})
-        self.constants = np.frombuffer(bytearray(b"".join(constants) or 8), np.int64)
+        self.constants = np.frombuffer(bytearray(b"".join(constants) + zeros or 8), np.int64)
         settings.show("memory", self)
 
     def address(self, view: View) -> tuple[int, int]:

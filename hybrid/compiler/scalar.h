@@ -68,6 +68,7 @@ INLINE double poisson_variate(double seed, double rate) {
 }
 
 // float16 by integer arithmetic, which every processor has and compilers vectorise.
+#ifndef HAS_HALF_CONVERSIONS
 INLINE float from_half(unsigned half) {
   const unsigned magnitude = half & 0x7fffu;
   const unsigned bias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
@@ -85,3 +86,4 @@ INLINE unsigned short to_half(float x) {
   const unsigned finite = magnitude < 0x38800000u ? subnormal : normal;
   return (unsigned short)((magnitude >= 0x47800000u ? beyond : finite) | (bits >> 16 & 0x8000u));
 }
+#endif

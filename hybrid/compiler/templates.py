@@ -34,6 +34,7 @@ class PhasedConv(Primitive):
     extents: Shape
     winograd: int = 0  # The side of an output tile, if it works in Winograd's domain.
     plain_filters: bool = False  # If so, whether the kernel transforms the filters itself.
+    on_tensor_cores: bool = False
     kind = Kind.TEMPLATE
     name = "conv"
 
@@ -55,6 +56,7 @@ class SplitFilterGrad(Primitive):
     groups: int
     splits: int
     winograd: int = 0  # The side of a tile of y, if the sums are made in Winograd's domain.
+    on_tensor_cores: bool = False
     kind = Kind.TEMPLATE
     name = "filtergrad"
 
@@ -78,22 +80,34 @@ def to_templates(
             wide = node_of(node.primitive, *[node_of(p.Cast(FLOAT32), x) for x in inputs])
             return node_of(p.Cast(FLOAT16), convert(wide, wide.inputs))
         match node.primitive:
-            case p.Conv(window, groups):
-                phase = Phase(window, p.whole(window.positions))
-                conv = PhasedConv((phase,), groups, node.shape[1], window.positions)
-                return node_of(conv, inputs[0], _grouped(inputs[1], groups))
-            case p.ConvInputGrad(window, groups):
-                return _transposed(inputs[0], _grouped(inputs[1], groups), window)
+            case p.Conv() | p.ConvInputGrad():
+                conv, filters = in_phases(node.primitive, inputs[1])
+                return node_of(conv, inputs[0], *filters)
             case p.ConvFilterGrad(window, groups):
                 grad = divide(SplitFilterGrad(window, groups, 1), *inputs)
-                parts, splits = node_of(grad, *inputs), grad.splits
-                if splits == 1:
-                    return parts
-                total = node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *node.shape)))
-                return _reshaped(total, node.shape)
+                return summed_splits(node_of(grad, *inputs))
         return node.on(inputs)
 
     return graph.map(convert)
+
+
+def in_phases(conv: Primitive, filters: Node) -> tuple[PhasedConv, list[Node]]:
+    """A convolution or a transposed one as a template, with the filters of each phase."""
+    assert isinstance(conv, p.Conv | p.ConvInputGrad)
+    window, grouped = conv.window, _grouped(filters, conv.groups)
+    if isinstance(conv, p.ConvInputGrad):
+        return _transposed(grouped, window)
+    phase = Phase(window, p.whole(window.positions))
+    return PhasedConv((phase,), conv.groups, filters.shape[0], window.positions), [grouped]
+
+
+def summed_splits(parts: Node) -> Node:
+    assert isinstance(parts.primitive, SplitFilterGrad)
+    splits = parts.primitive.splits
+    if splits == 1:
+        return parts
+    shape = (parts.shape[0] // splits, *parts.shape[1:])
+    return _reshaped(node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *shape))), shape)
 
 
 def _reshaped(x: Node, shape: Shape) -> Node:
@@ -104,7 +118,7 @@ def _grouped(filters: Node, groups: int) -> Node:
     return _reshaped(filters, (groups, filters.shape[0] // groups, *filters.shape[1:]))
 
 
-def _transposed(y: Node, filters: Node, window: p.Window) -> Node:
+def _transposed(filters: Node, window: p.Window) -> tuple[PhasedConv, list[Node]]:
     swapped = node_of(p.Transpose((0, 2, 1, *range(3, len(filters.shape)))), filters)
     per_axis = zip(
         window.extents, window.size, window.stride, window.dilate, window.pad, strict=True
@@ -117,7 +131,7 @@ def _transposed(y: Node, filters: Node, window: p.Window) -> Node:
         phases.append(Phase(p.Window(window.positions, counts, size, ones, dilate, pad), positions))
         phase_filters.append(node_of(p.Slice((*p.whole(swapped.shape[:3]), *taps)), swapped))
     groups, channels = swapped.shape[0], math.prod(swapped.shape[:2])
-    return node_of(PhasedConv(tuple(phases), groups, channels, window.extents), y, *phase_filters)
+    return PhasedConv(tuple(phases), groups, channels, window.extents), phase_filters
 
 
 def _axis_phases(

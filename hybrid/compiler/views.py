@@ -18,6 +18,7 @@ class Role(enum.Enum):
     OUTPUT = enum.auto()
     TEMPORARY = enum.auto()  # Placed in the call's arena.
     CONSTANT = enum.auto()  # One number. It is data, not source, so a new value needs no build.
+    ZEROED = enum.auto()  # Kept with the constants. Its kernel leaves it at zero again.
     COUNTER = enum.auto()  # Has no memory: each element equals its own offset.
 
 

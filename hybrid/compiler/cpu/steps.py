@@ -51,6 +51,10 @@ class Step:
     scratch: int = 0  # Bytes for each thread.
     workspace: Buffer | None = None  # Shared with other steps of the same kernel.
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.workspace] if self.workspace else []
+
 
 def struct(file: str, name: str, /, **fields: Any) -> Struct:
     return Struct(f"cpu/c/{file}", name, **fields)

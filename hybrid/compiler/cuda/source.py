@@ -1,25 +1,35 @@
 """Generated CUDA: a kernel's bodies as function objects, put into a template."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hybrid.compiler import printer
-from hybrid.compiler.kernel import Body
-from hybrid.compiler.views import coalesce
-from hybrid.core.dtypes import TRAITS, DType, is_float
+from hybrid.compiler.kernel import Body, Fetch
+from hybrid.compiler.views import View, coalesce
+from hybrid.core.dtypes import TRAITS, is_float
 
 ENTRY = "kernel"
 # Contraction is off so that bodies round as CuPy's own operators do. Products ask for `fma`.
 OPTIONS = ("--std=c++17", "--fmad=false")
+# Part of an offset may point into the padding, so `int` is used only well within its range.
+_MOST_FOR_INT = 2**30
+_MOST_STEPS_IN_PACKS = 24  # A longer body is bound by arithmetic, and its copies would spill.
 
 _HOOK = """
 struct {name} {{
-  Loop<{rank}, {operands}> loop;
+  static constexpr int WIDTH = {width}, KEPT = {kept};
+  Loop<{number}, {rank}, {operands}> loop;
 
   INLINE void operator()(Slots slots, Index element{parameters}) const {{
     Index at[{operands}];
     loop.locate(slots, element, at);
-    {lines}
+    {before}
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; lane++) {{
+      {lines}
+    }}
+    {after}
   }}
 }};
 """
@@ -42,7 +52,7 @@ struct Arguments {{
   {hooks}
 }};
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 {entry}(Slots slots, const Arguments arguments) {{
   {function}(slots, arguments.step, {passed});
 }}
@@ -61,38 +71,75 @@ class Hook(NamedTuple):
     name: str
     text: str
     words: list[Any]
+    width: int  # How many neighbouring elements one call takes.
 
 
-def hook(body: Body, axes: Sequence[int], given: str = "") -> Hook:
-    """`body`, for elements numbered through `axes`. `given` is "result", "totals" or nothing."""
-    views = body.views
+def divisor(by: int) -> tuple[int, int, int]:
+    """A `Divisor`. Where a kernel would divide by 0 it reads no element."""
+    shift = max(by - 1, 0).bit_length()
+    return max(by, 1), 2**32 * (2**shift - max(by, 1)) // max(by, 1) + 1, shift
+
+
+def number_type(*counts: int) -> str:
+    return "int" if max(counts) < _MOST_FOR_INT else "Index"
+
+
+def hook(
+    body: Body, axes: Sequence[int], given: str = "", run: int = 0, lanes_are_kept: bool = False
+) -> Hook:
+    """`body`, for elements numbered through `axes`. `given` is "results", "totals" or nothing.
+
+    A call takes several neighbours if their number divides `run`, which 0 leaves free.
+    """
+    views, loads = body.views, len(body.loads)
     loops = coalesce(body.shape, axes, views)
+    extent, strides = loops[-1]
+    gathered = {
+        step.operands[0] - len(body.given)
+        for step in body.instructions
+        if isinstance(step.primitive, Fetch)
+    }
+    packed = [
+        i
+        for i, stride in enumerate(strides)
+        if stride == 1 and i not in gathered and not printer.is_counter(body, i)
+    ]
+    narrowest = min((views[i].dtype.itemsize for i in packed), default=16)
+    is_short = len(body.instructions) <= _MOST_STEPS_IN_PACKS
+    width = math.gcd(extent, run, min(16 // narrowest, 8) if is_short else 1)
 
     def element(i: int) -> str:
-        return (
-            f"at[{i}]"
-            if printer.is_counter(body, i)
-            else f"*({TRAITS[views[i].dtype].stored} *)at[{i}]"
-        )
+        if i in packed:
+            return f"pack{i}.lanes[lane]"
+        at = f"(at[{i}] + lane * loop.steps[{len(loops) - 1}][{i}])" if strides[i] else f"at[{i}]"
+        return at if printer.is_counter(body, i) else f"*({TRAITS[views[i].dtype].stored} *){at}"
 
-    lines = printer.print_given(body, lambda i: f"totals.t{i}" if given == "totals" else given)
+    lines = printer.print_given(body, lambda i: f"totals.t{i}" if given == "totals" else "results[lane]")
     lines += printer.print_loads(body, element) + printer.print_steps(body, element)
     for i, (register, how) in enumerate(body.reduced):
-        lines.append(printer.accumulate(how, body.dtypes[register], f"totals.t{i}", f"v{register}"))
+        total = f"totals[lane % KEPT].t{i}"
+        lines.append(printer.accumulate(how, body.dtypes[register], total, f"v{register}"))
+    before = [f"Pack<{TRAITS[views[i].dtype].stored}, WIDTH> pack{i};" for i in packed]
+    before += [f"pack{i}.load(at[{i}]);" for i in packed if i < loads]
     name = "Take" if body.reduced else "Store"
-    parameters = {"result": ", real result", "totals": ", const Totals &totals", "": ""}[given]
+    parameters = {"results": ", const real *results", "totals": ", const Totals &totals", "": ""}
     text = _HOOK.format(
         name=name,
+        width=width,
+        kept=width if lanes_are_kept else 1,
+        number=number_type(math.prod(body.shape), *(view.buffer.nbytes for view in views)),
         rank=len(loops),
         operands=len(views),
-        parameters=", Totals &totals" if body.reduced else parameters,
-        lines=printer.indent(lines, 2),
+        parameters=", Totals *totals" if body.reduced else parameters[given],
+        before=printer.indent(before, 2),
+        lines=printer.indent(lines, 3),
+        after=printer.indent([f"pack{i}.store(at[{i}]);" for i in packed if i >= loads], 2),
     )
     steps = [
         [s * view.buffer.itemsize for s, view in zip(strides, views, strict=True)]
         for _, strides in loops
     ]
-    return Hook(name, text, [[extent for extent, _ in loops], views, steps])
+    return Hook(name, text, [[divisor(extent) for extent, _ in loops], views, steps], width)
 
 
 def totals_struct(body: Body) -> str:
@@ -113,8 +160,17 @@ def totals_struct(body: Body) -> str:
     )
 
 
-def real_type(dtype: DType) -> str:
-    return f"typedef {TRAITS[dtype].stored} real;\n" + printer.read_source("cuda/cu/patches.cuh")
+def operand_types(body: Body, first: View, second: View) -> str:
+    """`patches.cuh`, for a template with these operands whose results go to `body`."""
+    counts = math.prod(body.shape), *(max(x.buffer.size, math.prod(x.shape)) for x in (first, second))
+    types = {
+        "real": TRAITS[body.given[0]].held,
+        "First": TRAITS[first.dtype].stored,
+        "Second": TRAITS[second.dtype].stored,
+        "Number": number_type(*counts),
+    }
+    declared = "".join(f"typedef {kind} {name};\n" for name, kind in types.items())
+    return declared + printer.read_source("cuda/cu/patches.cuh")
 
 
 def kernel_source(

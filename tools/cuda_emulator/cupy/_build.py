@@ -60,7 +60,8 @@ def build_module(source: str, options: Sequence[str]) -> Path:
     # Scanning the C++ library, which no kernel needs, would take the linker longest.
     libraries = [] if _settings.sanitize() else ["-nostdlib", "-lm", "-lgcc"]
     arguments = [*_build_flags(), *_KERNEL_FLAGS, *_fma_flags(), *flags]
-    arguments += ["-include", str(_NATIVE / "device.h"), "-xc++", "-", *libraries]
+    arguments += ["-DEMULATOR_COUNT"] * _settings.counts()
+    arguments += ["-include", str(_NATIVE / "ptx.h"), "-xc++", "-", *libraries]
 
     def build(target: Path) -> None:
         try:

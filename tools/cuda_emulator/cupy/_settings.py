@@ -13,6 +13,10 @@ def sanitize() -> bool:
     return _choice("CUDA_EMULATOR_SANITIZE", "0", "1") == "1"
 
 
+def counts() -> bool:
+    return _choice("CUDA_EMULATOR_COUNT", "0", "1") == "1"
+
+
 def source_folder() -> Path | None:
     folder = os.environ.get("CUDA_EMULATOR_SOURCE_DIR")
     return Path(folder) if folder else None

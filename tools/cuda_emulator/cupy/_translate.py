@@ -9,15 +9,30 @@ _ATTRIBUTE = re.compile(rf"\b(?:__launch_bounds__|__align__|__attribute__)\s*{_P
 _LAUNCH_BOUNDS = re.compile(rf"\b__launch_bounds__\s*({_PARENTHESES})")
 _BRACKETED = re.compile(rf"{_PARENTHESES}|\[[^\]]*\]|<[^<>]*>")
 _SHARED = re.compile(r"((?:\b(?:extern|static|volatile|__device__)\s+)*)\b__shared__\b([^;]*);")
+_ASSEMBLY = re.compile(r'\basm\s*(?:volatile\s*)?\(((?:\s*"[^"]*")+)([^;]*)\);')
+_OPERAND = re.compile(rf'"[=+]?[hrlfn]"\s*({_PARENTHESES})')
 _UNSIZED_ARRAY = re.compile(r"(.*?)(\w+)\s*\[\s*\]\s*", re.DOTALL)
 
 
 def translate(source: str) -> str:
-    """The source with shared memory rewritten, and an entry for each kernel after it."""
+    """The source with shared memory and PTX rewritten, and an entry for each kernel after it."""
     heads = (head for head in re.split(r"[;{}]", source) if re.search(r"\b__global__\b", head))
     # A definition comes after any declaration of the same kernel, and replaces it here.
     entries = dict(_entry(head) for head in heads if not re.search(r"\btemplate\b", head))
-    return "\n".join([_SHARED.sub(_rewrite_shared, source), *entries.values(), ""])
+    rewritten = _ASSEMBLY.sub(_rewrite_assembly, _SHARED.sub(_rewrite_shared, source))
+    return "\n".join([rewritten, *entries.values(), ""])
+
+
+def _rewrite_assembly(match: re.Match[str]) -> str:
+    """One PTX instruction as a call of its namesake in `ptx.h`."""
+    instruction = "".join(re.findall(r'"([^"]*)"', match[1])).strip().removesuffix(";")
+    name, _, listed = instruction.partition(" ")
+    bound = _OPERAND.findall(match[2])
+    operands = [
+        bound[int(operand[1:])] if operand.startswith("%") else operand
+        for operand in re.findall(r"%?\w+", listed)
+    ]
+    return f"emulator::ptx::{name.replace('.', '_')}({', '.join(operands)});"
 
 
 def _entry(head: str) -> tuple[str, str]:

@@ -47,6 +47,8 @@ EMULATOR_VECTORS(double, double)
 
 template <class T>
 T __ldg(const T* address) { return *address; }
+template <class T>
+T __ldcg(const T* address) { return *address; }
 
 namespace emulator {
 

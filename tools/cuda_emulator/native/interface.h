@@ -16,6 +16,7 @@ constexpr int kWarpSize = 32;
 constexpr unsigned kMaxSharedBytes = 163 * 1024;
 
 enum class WarpOperation { Shuffle, Vote, Sync };
+enum class Count { GlobalBytes, GlobalSectors, SharedAccesses, BankConflicts, Kinds };
 
 struct Services {
   // Returns how many threads arrived with a true predicate.
@@ -23,6 +24,7 @@ struct Services {
   Bits (*warp_operation)(WarpOperation, unsigned mask, Bits value, int source_lane);
   void (*declare_shared)(void* address, Bits bytes);
   void (*trap)(const char* reason);
+  void (*count)(Count, int amount);
 };
 
 // One per module. The scheduler rewrites it whenever another thread is about to run.
@@ -30,6 +32,7 @@ struct Context {
   uint3 thread_index, block_index, block_size, grid_size;
   int lane;
   const Services* services;
+  bool has_copied[1024];  // Whether each thread of this block has used cp.async.
   alignas(128) char dynamic_shared[kMaxSharedBytes];
 };
 

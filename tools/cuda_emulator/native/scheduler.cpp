@@ -27,6 +27,10 @@ struct Launch {
   bool descending;
 };
 
+extern "C" {
+__attribute__((visibility("default"))) Bits emulator_counts[int(Count::Kinds)];
+}
+
 namespace {
 
 constexpr int kPoisonByte = 0xff;  // A NaN in every floating-point type.
@@ -93,6 +97,7 @@ class Scheduler {
         },
         [](void* address, Bits bytes) { active->declare_shared(address, bytes); },
         [](const char* reason) { active->trap(reason); },
+        [](Count kind, int amount) { emulator_counts[int(kind)] += amount; },
     };
     active = this;
     context_.services = &services;
@@ -132,6 +137,7 @@ class Scheduler {
 
   void run_block() {
     std::memset(context_.dynamic_shared, kPoisonByte, launch_.dynamic_shared_bytes);
+    std::memset(context_.has_copied, 0, sizeof context_.has_copied);
     static_shared_.clear();
     static_shared_bytes_ = 0;
     for (Thread& thread : threads_) thread.state = State::Unstarted;

@@ -6,5 +6,5 @@ typedef struct {
 
 template <class Store>
 INLINE void elementwise(Slots slots, const Elementwise &step, const Store &store) {
-  FOR_EACH_ELEMENT (element, step.size) store(slots, element);
+  FOR_EACH_ELEMENT (element, step.size, Store::WIDTH) store(slots, element);
 }

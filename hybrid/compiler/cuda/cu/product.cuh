@@ -14,27 +14,28 @@ typedef struct {
 
 // One thread's share of bringing an operand's tiles into shared memory. Neighbouring threads take
 // neighbouring columns, which are neighbours in memory when channels are innermost.
-template <bool SUMS_ROWS>
+template <bool SUMS_ROWS, class T>
 struct Loader {
   const Patches &patches;
-  const real *data;
+  const T *data;
   int k, first, left;  // `left` of the tile's lines, from `first` on, are inside the result.
   Part lines[EACH];
 
   INLINE Loader(Slots slots, const Patches &patches, Index group, Index start, Index count)
-      : patches(patches), data(data_of(slots, patches, group)) {
+      : patches(patches), data(data_of<T>(slots, patches, group)) {
     k = SUMS_ROWS ? threadIdx.x / DEPTH : threadIdx.x % DEPTH;
     first = SUMS_ROWS ? threadIdx.x % DEPTH : threadIdx.x / DEPTH;
     left = (count - start < TILE ? count - start : TILE) - first;
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
-      const Index line = start + first + i * DEPTH;
+      const Index line = min(start + first + i * DEPTH, count - 1);
       lines[i] = SUMS_ROWS ? column_of(patches, line) : row_of(patches, line);
     }
   }
 
   INLINE void load(Index start, Index end, real (*tile)[PADDED]) const {
-    const Part across = SUMS_ROWS ? row_of(patches, start + k) : column_of(patches, start + k);
+    const Index own = min(start + k, end - 1);
+    const Part across = SUMS_ROWS ? row_of(patches, own) : column_of(patches, own);
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
       const bool exists = start + k < end && i * DEPTH < left;
@@ -51,8 +52,8 @@ INLINE void product(Slots slots, const Product &step, const Store &store) {
   const Index col = blockIdx.x % across * TILE, row = blockIdx.x / across % down * TILE;
   const Index part = blockIdx.x / across / down, group = part % step.groups,
               split = part / step.groups;
-  const Loader<SUMS_ROWS> a(slots, step.a, group, row, step.rows),
-      b(slots, step.b, group, col, step.cols);
+  const Loader<SUMS_ROWS, First> a(slots, step.a, group, row, step.rows);
+  const Loader<SUMS_ROWS, Second> b(slots, step.b, group, col, step.cols);
   const int x = threadIdx.x % DEPTH, y = threadIdx.x / DEPTH;
 
   real sums[EACH][EACH] = {};
@@ -82,5 +83,5 @@ INLINE void product(Slots slots, const Product &step, const Store &store) {
   const Index first = split * step.split_step + group * step.group_step + col + j;
 #pragma unroll 1
   for (int i = threadIdx.x / TILE; i < TILE && row + i < step.rows; i += THREADS / TILE)
-    store(slots, first + (row + i) * step.row_step, shared[i][j]);
+    store(slots, first + (row + i) * step.row_step, &shared[i][j]);
 }
