@@ -33,9 +33,10 @@ class Function:
         strict: bool,
         stable: Mapping[int, Any] | None = None,
         shared: Shared | None = None,
-        tune: bool = False,
+        **options: bool,
     ) -> None:
-        self._graph, self._ctx, self._strict, self._tune = graph, ctx, strict, tune
+        """`options` are those of a `Request`."""
+        self._graph, self._ctx, self._strict, self._options = graph, ctx, strict, options
         self.sources = tracked_sources(graph, tracked)
         self._is_recorded = any(self.sources)
         self._saved: list[Node] = []
@@ -48,7 +49,7 @@ class Function:
             self._saved = choose_saved(graph, self._trial[key])
         # Weights that are being trained change between any two calls.
         stable = {} if self._is_recorded or stable is None else stable
-        request = Request(ctx, strict, stable, shared or Shared(), {}, len(self._saved), tune)
+        request = Request(ctx, strict, stable, shared or Shared(), {}, len(self._saved), **options)
         self.plan = compile_plan(Graph(graph.inputs, (*graph.outputs, *self._saved)), request)
         self.backward_plans: dict[Key, tuple[Plan, list[int]]] = {}
         self._derivatives: dict[tuple[Key, tuple[bool, ...]], tuple[Function, list[int]]] = {}
@@ -82,7 +83,7 @@ class Function:
         gradients = self._trial.pop(key, None) or differentiate(self._graph, self._ctx, *key)
         inputs = (*self._graph.inputs, *self._saved, *gradients.seeds)
         strides = dict(enumerate(self.plan.private_strides, len(self._graph.inputs)))
-        request = Request(self._ctx, self._strict, input_strides=strides, tune=self._tune)
+        request = Request(self._ctx, self._strict, {}, Shared(), strides, 0, **self._options)
         plan = compile_plan(Graph(inputs, [*gradients.by_input.values()]), request)
         return plan, list(gradients.by_input)
 
@@ -92,7 +93,9 @@ class Function:
         if (key, tracked) not in self._derivatives:
             gradients = differentiate(self._graph, self._ctx, *key, recorded=True)
             graph = Graph((*self._graph.inputs, *gradients.seeds), [*gradients.by_input.values()])
-            function = Function(graph, self._ctx, tracked, self._strict)
+            function = Function(
+                graph, self._ctx, tracked, self._strict, None, None, **self._options
+            )
             self._derivatives[key, tracked] = function, list(gradients.by_input)
         function, positions = self._derivatives[key, tracked]
         return dict(zip(positions, function(values), strict=True))

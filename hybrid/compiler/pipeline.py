@@ -31,6 +31,7 @@ class Request:
     input_strides: Mapping[int, Shape] = field(default_factory=dict)
     private_outputs: int = 0  # How many of the last outputs only a later plan will read.
     tune: bool = False  # Whether to measure the choices that the cost model finds close.
+    tf32: bool = False  # Whether a GPU may round the factors of float32 products to 11 bits.
 
 
 @dataclass

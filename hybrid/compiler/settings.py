@@ -22,6 +22,10 @@ def strict_by_default() -> bool:
     return _is_set("HYBRID_STRICT")
 
 
+def tf32_by_default() -> bool:
+    return _is_set("HYBRID_TF32")
+
+
 def is_enabled(stage: str) -> bool:
     disabled = os.environ.get("HYBRID_DISABLE", "").replace(",", " ").split()
     if unknown := [name for name in disabled if name not in OPTIONAL_STAGES]:

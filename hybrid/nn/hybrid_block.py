@@ -75,12 +75,14 @@ class HybridBlock(Block):
         *,
         strict: bool = False,
         tune: bool = False,
+        tf32: bool | None = None,
         **options: Any,
     ) -> None:
         """Compile this block for each kind of call, or with `active=False` stop doing so.
 
         Code that cannot be compiled runs eagerly after one warning. With `strict` it raises.
         With `tune`, CPU plans time their close choices of algorithm, and remember the winners.
+        `tf32` lets a GPU multiply float32 on tensor cores, at 11 bits. The default is HYBRID_TF32.
         """
         if backend is not None:
             raise NotImplementedError(
@@ -88,9 +90,10 @@ class HybridBlock(Block):
             )
         if unknown := [name for name in options if name not in _ALWAYS_ON]:
             raise TypeError(f"hybridize() has no option {unknown[0]!r}")
-        self._plans = PlanCache(strict, tune) if active else None
+        self._plans = PlanCache(strict, tune, tf32) if active else None
         # Subclasses that override this need not know of these until they are asked for.
         asked = {name: True for name, given in (("strict", strict), ("tune", tune)) if given}
+        asked |= {} if tf32 is None else {"tf32": tf32}
         super().hybridize(active, **options, **asked)
 
     def _clear_cached_op(self) -> None:

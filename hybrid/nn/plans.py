@@ -114,8 +114,8 @@ class _Entry:
 
 
 class PlanCache:
-    def __init__(self, strict: bool, tune: bool = False) -> None:
-        self._strict, self._tune = strict, tune
+    def __init__(self, strict: bool, tune: bool = False, tf32: bool | None = None) -> None:
+        self._strict, self._tune, self._tf32 = strict, tune, tf32
         self._entries: dict[Hashable, _Entry] = {}
         self._lock = threading.RLock()
         self._shared = compiler.Shared()
@@ -124,7 +124,7 @@ class PlanCache:
         self.example: tuple[Any, list[Value]] | None = None  # A recent call, with no data.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PlanCache, (self._strict, self._tune)  # A copy of a block traces for itself.
+        return PlanCache, (self._strict, self._tune, self._tf32)  # A copy traces for itself.
 
     def call(self, block: HybridBlock, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (shortcut := self._shortcut) is not None:
@@ -213,7 +213,8 @@ class PlanCache:
                     returned = list(map(NDArray._wrap, outputs))
         self.example = nest, specs
         watched = _watched(block, trace)
-        options = {"strict": strict, "shared": self._shared, "tune": self._tune}
+        tf32 = compiler.tf32_by_default() if self._tf32 is None else self._tf32
+        options = {"strict": strict, "shared": self._shared, "tune": self._tune, "tf32": tf32}
         program = None if trace.broken else _Program(trace, result, outputs, **options)
         entry = _Entry(program, watched, Snapshot(watched))
         if program is not None or not trace.broke_on_shared_memory:

@@ -1,28 +1,27 @@
 """The CUDA back end: the same plans, as CuPy RawKernels."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from hybrid.compiler.cuda.executable import CudaExecutable
-from hybrid.compiler.cuda.schedule import count_splits, schedule
+from hybrid.compiler.cuda.schedule import schedule
+from hybrid.compiler.cuda.select import Card, select
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
-from hybrid.compiler.templates import to_templates
-from hybrid.core.context import Context
+from hybrid.core.context import Context, array_module
 from hybrid.core.graph import Graph, Node
 
 
 class CudaBackend:
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    def __init__(self, ctx: Context, tf32: bool = False) -> None:
+        found = array_module(ctx).cuda.runtime.getDeviceProperties(ctx.device_id)
+        self._ctx, self._card = ctx, Card(found["multiProcessorCount"], found["major"] >= 8, tf32)
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
-        return to_templates(
-            graph, lambda grad, x, y: replace(grad, splits=count_splits(grad, x, y))
-        )
+        return select(graph, self._card)
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
-        return ()  # Every template takes any strides.
+        return ()  # Plain templates take any strides, and `select` arranges the others' operands.
 
     def build(self, kernels: Sequence[Kernel], layout: Layout) -> CudaExecutable:
-        return CudaExecutable(self._ctx, kernels, list(map(schedule, kernels)), layout)
+        launches = [schedule(kernel, self._card.multiprocessors) for kernel in kernels]
+        return CudaExecutable(self._ctx, kernels, launches, layout)

@@ -101,7 +101,9 @@ def filter_grad_problem(grad: SplitFilterGrad, x: Shaped, y: Shaped) -> Problem:
     return Problem(y.shape[1] // grad.groups, cols, positions, grad.groups, grad.splits)
 
 
-def filter_grad(grad: SplitFilterGrad, x: View, y: View, body: Body, multiprocessors: int) -> Launch:
+def filter_grad(
+    grad: SplitFilterGrad, x: View, y: View, body: Body, multiprocessors: int
+) -> Launch:
     problem, axes = filter_grad_problem(grad, x, y), channels_last(len(x.shape))
     first = _windows(y, one_tap(y.shape[2:]), grad.groups, multiprocessors > 0)
     second = _windows(x, grad.window, grad.groups, multiprocessors > 0)

@@ -8,7 +8,7 @@ from hybrid.compiler.cuda.products import PLAIN_TILE, choose_tile, filter_grad_p
 from hybrid.compiler.cuda.source import number_type
 from hybrid.compiler.kernel import Arranged
 from hybrid.compiler.memory import ceil_div, round_up
-from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, in_phases, summed_splits
+from hybrid.compiler.templates import SplitFilterGrad, in_phases, summed_splits
 from hybrid.compiler.views import channels_last
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive

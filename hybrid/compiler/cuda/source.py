@@ -114,7 +114,9 @@ def hook(
         at = f"(at[{i}] + lane * loop.steps[{len(loops) - 1}][{i}])" if strides[i] else f"at[{i}]"
         return at if printer.is_counter(body, i) else f"*({TRAITS[views[i].dtype].stored} *){at}"
 
-    lines = printer.print_given(body, lambda i: f"totals.t{i}" if given == "totals" else "results[lane]")
+    lines = printer.print_given(
+        body, lambda i: f"totals.t{i}" if given == "totals" else "results[lane]"
+    )
     lines += printer.print_loads(body, element) + printer.print_steps(body, element)
     for i, (register, how) in enumerate(body.reduced):
         total = f"totals[lane % KEPT].t{i}"
@@ -162,7 +164,10 @@ def totals_struct(body: Body) -> str:
 
 def operand_types(body: Body, first: View, second: View) -> str:
     """`patches.cuh`, for a template with these operands whose results go to `body`."""
-    counts = math.prod(body.shape), *(max(x.buffer.size, math.prod(x.shape)) for x in (first, second))
+    counts = (
+        math.prod(body.shape),
+        *(max(x.buffer.size, math.prod(x.shape)) for x in (first, second)),
+    )
     types = {
         "real": TRAITS[body.given[0]].held,
         "First": TRAITS[first.dtype].stored,
