@@ -15,8 +15,8 @@ from tools import nvrtc
 pytestmark = pytest.mark.skipif(not nvrtc.available(), reason="needs CuPy and NVRTC")
 
 
-@pytest.fixture(scope="module")
-def resnet50_sources():
+@pytest.fixture(scope="module", params=["float32", "float16"])
+def resnet50_sources(request):
     """Of prediction and of a training step. No kernel is built or launched."""
     sources = set()
 
@@ -25,7 +25,11 @@ def resnet50_sources():
         outputs = self._memory.allocated[: self._memory.outputs]
         return [self._cupy.zeros(buffer.size, buffer.dtype) for buffer in outputs]
 
-    net, x = model_zoo.get_model("resnet50_v1b"), nd.zeros((2, 3, 224, 224), ctx=mx.gpu())
+    net, x = (
+        model_zoo.get_model("resnet50_v1b"),
+        nd.zeros((2, 3, 224, 224), mx.gpu(), request.param),
+    )
+    net.cast(request.param)
     net.initialize(mx.init.Zero(), ctx=mx.gpu())
     loss = gluon.loss.SoftmaxCELoss()
     net.hybridize()
@@ -34,8 +38,9 @@ def resnet50_sources():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CudaExecutable, "__call__", note)
         net(x)
+        assert len(net.plan(x).kernels) <= 65
         with autograd.record():
-            losses = loss(net(x), nd.zeros(2, ctx=mx.gpu()))
+            losses = loss(net(x).astype("float32"), nd.zeros(2, ctx=mx.gpu()))
         losses.backward()
         trainer.step(2)
     return sorted(sources)
@@ -46,6 +51,12 @@ def test_resnet50_compiles_with_no_spills_and_no_doubles(resnet50_sources, arch)
     reports = nvrtc.compile_reports(resnet50_sources, arch, OPTIONS)
     assert len(reports) > 20
     assert [(r.spill_bytes, r.uses_float64) for r in reports] == [(0, False)] * len(reports)
+    for source, report in zip(resnet50_sources, reports, strict=True):
+        assert (
+            ("tensor_product<" in source)
+            == ("mma.sync" in report.ptx)
+            == ("cp.async" in report.ptx)
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

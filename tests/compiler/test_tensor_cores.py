@@ -161,7 +161,7 @@ def count_memory_use(dtype, rng, monkeypatch):
 @PRECISIONS
 def test_main_loops_are_coalesced_and_free_of_bank_conflicts(dtype, rng, monkeypatch):
     counts = count_memory_use(dtype, rng, monkeypatch)
-    assert counts.global_bytes == 32 * counts.global_sectors > 0
+    assert counts.global_bytes >= 32 * counts.global_sectors > 0  # Windows may share a sector.
     assert (counts.bank_conflicts, counts.shared_accesses > 0) == (0, True)
 
 
