@@ -114,11 +114,6 @@ FEATURES = (
         callables="model.FeedForward",
     ),
     Feature(
-        "automatic mixed precision",
-        "It is not here yet: train in float32, or cast the network with net.cast('float16')",
-        "contrib.amp",
-    ),
-    Feature(
         "int8 quantization",
         "Run the float model, hybridized",
         "contrib.quantization contrib.quant",

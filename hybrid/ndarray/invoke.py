@@ -7,7 +7,8 @@ from hybrid.core.errors import DeferredInitializationError, OperandError, user_l
 from hybrid.core.state import state
 from hybrid.core.value import Shape
 from hybrid.ndarray.ndarray import NDArray
-from hybrid.ndarray.storage import run
+from hybrid.ndarray.storage import run, run_named
+from hybrid.ops import casting
 from hybrid.ops.methods import Methods
 from hybrid.ops.registry import Attributes, Operator, find_operator
 
@@ -77,6 +78,10 @@ def call_operator(
     if state.trace is not None and attributes.get("ctx", state.trace.ctx) is not state.trace.ctx:
         state.trace.interrupt(f"makes an array on {attributes['ctx']}, away from its inputs")
     inputs = [None if array is None else array._read() for array in arrays]
+    if (policy := casting.current()) is not None:
+        # After this a trace holds the casts as operators, so plans and exports have them too.
+        for i, dtype in policy.casts(operator, inputs, attributes).items():
+            inputs[i] = run_named("amp_cast", arrays[i]._read(), dtype=dtype)
     outputs, updates = run(operator, inputs, attributes, name)
     for position, value in updates.items():
         arrays[position]._write(value, keep_old=True)

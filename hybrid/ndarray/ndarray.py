@@ -19,6 +19,7 @@ from hybrid.ndarray.gathering import Gathering, parse_gathering
 from hybrid.ndarray.indexing import Subscript, parse_subscript, without_masks
 from hybrid.ndarray.storage import Storage, Window, claim, run_named
 from hybrid.ndarray.transfer import transfer
+from hybrid.ops import casting
 from hybrid.ops.methods import Methods, is_number
 from hybrid.ops.registry import OPERATORS
 
@@ -83,6 +84,8 @@ class NDArray(Methods):
     def _write(self, value: Value, keep_old: bool = False) -> None:
         """Take on `value`. With `keep_old`, a backward pass can still read the former one."""
         spec = self._spec
+        if value.dtype != spec.dtype and casting.converts(value.dtype, spec.dtype):
+            value = run_named("amp_cast", value, dtype=spec.dtype)
         if (value.shape, value.dtype, value.ctx) != (spec.shape, spec.dtype, spec.ctx):
             raise OperandError(
                 f"cannot write {value.dtype}{value.shape} on {value.ctx} into "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from hybrid.nn.export import graph_of, trace_shapes, write_model
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.plans import PlanCache
+from hybrid.ops import casting
 from hybrid.symbol.infer import infer_types
 from hybrid.symbol.symbol import is_shapeless
 
@@ -132,11 +133,12 @@ class HybridBlock(Block):
     ) -> tuple[str, str]:
         """Write `path-symbol.json` and `path-0000.params`, for prediction, and return their names.
 
-        The graph fits any batch size, unless `input_shapes` fixes the shape of each input. No
-        graph has automatic casts, so `remove_amp_cast` finds none either way.
+        The graph fits any batch size, unless `input_shapes` fixes the shape of each input. It has
+        the casts of `amp.init()` only with `remove_amp_cast=False`.
         """
-        graph, _, arrays = graph_of(self, input_shapes)
-        return write_model(graph, arrays, os.fspath(path), epoch, remove_amp_cast=False)
+        with casting.suspended() if remove_amp_cast else nullcontext():
+            graph, _, arrays = graph_of(self, input_shapes)
+        return write_model(graph, arrays, os.fspath(path), epoch, remove_amp_cast)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._plans is not None and state.trace is None and not _any_shapeless(args):

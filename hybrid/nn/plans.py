@@ -253,4 +253,5 @@ def _watched(block: HybridBlock, trace: Trace) -> list[Revised]:
     parameters = [
         p for below in blocks for p in (*below.params.values(), *below._reg_params.values())
     ]
-    return list({id(item): item for item in (*blocks, *parameters, *trace.watched)}.values())
+    items = (revision.settings, *blocks, *parameters, *trace.watched)
+    return list({id(item): item for item in items}.values())

@@ -18,6 +18,9 @@ class Revised:
         latest = revision
 
 
+settings = Revised()  # Those of the whole process, on which every plan depends.
+
+
 class Snapshot:
     """Whether any of these objects was revised since. One comparison while nothing changes."""
 

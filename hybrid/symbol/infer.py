@@ -40,6 +40,11 @@ def infer_types(nodes: Sequence[OpNode], given: Mapping[str, DType]) -> dict[Ent
 def _type_of_outputs(node: OpNode, types: dict[Entry, DType]) -> DType | None:
     """Also gives the node's variables of unknown type that of its other inputs."""
     kind, asked = node.kind, node.attributes.get("dtype")
+    if kind == "amp_multicast":  # Its inputs may differ, so none takes on another's type.
+        known = sorted(
+            (types.get(entry, FLOAT32) for entry in node.inputs), key=lambda x: x.itemsize
+        )
+        return known[0 if node.attributes.get("cast_narrow") else -1]
     peers = node.inputs[1:] if kind in ("Embedding", "where") else node.inputs
     common = next((types[entry] for entry in peers if entry in types), None)
     if common is None and (kind == "Embedding" or not peers):

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hybrid.core.errors import FormatError, MXNetError, user_line
 from hybrid.formats.atomic import FileName, atomic_write
@@ -15,6 +15,9 @@ from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
 from hybrid.train.optimizer import Optimizer, create
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.updater import Updater
+
+if TYPE_CHECKING:
+    from hybrid.train.amp.scaling import LossScaler
 
 _LOCAL_KVSTORES = ("device", "local", "nccl")
 
@@ -57,6 +60,7 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = float(options.get("rescale_grad", 1.0))
         self._updaters = [Updater(self._optimizer, 0)]
+        self._amp_loss_scaler: LossScaler | None = None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -162,8 +166,21 @@ class Trainer:
                     )
         self._optimizer.rescale_grad = self._scale / batch_size
 
+    def _fresh_arrays(self) -> list[NDArray]:
+        return [x for _, param in self._trained() for x in param.list_data() if x._fresh_grad]
+
+    def _drop_overflowed_grads(self, scaler: "LossScaler") -> None:
+        """If any gradient is not finite, all become stale, and so nothing is updated."""
+        self._scale = scaler.rescale_grad  # Until the next loss is scaled.
+        arrays = self._fresh_arrays()
+        if not scaler.admits([array.grad for array in arrays]):
+            for array in arrays:
+                array._fresh_grad = False
+
     def _update(self) -> None:
         with outside_trace():
+            if self._amp_loss_scaler is not None:
+                self._drop_overflowed_grads(self._amp_loss_scaler)
             for index, param in self._trained():
                 arrays = param.list_data()
                 if self._updates_once and len(arrays) > 1:

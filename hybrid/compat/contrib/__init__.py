@@ -2,8 +2,9 @@
 
 from hybrid import ndarray as _ndarray
 from hybrid import symbol as _symbol
+from hybrid.train import amp
 
-__all__ = ["nd", "ndarray", "sym", "symbol"]
+__all__ = ["amp", "nd", "ndarray", "sym", "symbol"]
 
 nd = ndarray = _ndarray.contrib
 sym = symbol = _symbol.contrib
