@@ -7,11 +7,12 @@ import numpy as np
 
 from model_zoo.darknet.cfg import Section
 from model_zoo.darknet.layers import Layer, Shape
+from model_zoo.detection.precision import HoldsAnchors
 
 _LARGEST_LOG_SIZE = 20.0  # Keeps a box's area finite.
 
 
-class Head(Layer):
+class Head(Layer, HoldsAnchors):
     """Each cell has, for each anchor: x, y, width, height, objectness and the classes."""
 
     def __init__(self, section: Section, earlier: Sequence[Shape]) -> None:

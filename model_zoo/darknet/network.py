@@ -9,6 +9,7 @@ from model_zoo.darknet import layers
 from model_zoo.darknet.cfg import DarknetError, Section
 from model_zoo.darknet.heads import Head
 from model_zoo.detection import Detector
+from model_zoo.detection.precision import widened
 
 _LAYERS: dict[str, type[layers.Layer]] = {
     "avgpool": layers.AvgPool,
@@ -54,7 +55,7 @@ class DarknetDetector(Detector):
         maps, heads = [x], []
         for layer in self.layers:
             if isinstance(layer, Head):
-                heads.append((layer, maps[-1]))
+                heads.append((layer, widened(maps[-1])))
                 maps.append(maps[-1])
             else:
                 maps.append(layer(*(maps[source] for source in layer.sources)))

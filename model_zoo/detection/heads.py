@@ -7,6 +7,7 @@ import numpy as np
 
 import hybrid as mx
 from hybrid.gluon import nn
+from model_zoo.detection.precision import widened
 
 _HIDDEN = mx.init.Xavier("gaussian", "in", 2)
 _OUTPUT = mx.init.Normal(0.01)
@@ -63,6 +64,7 @@ class Predictor(nn.Conv2D):
     """A detector's last layer. For each anchor it gives a few fixed outputs, then one per class.
 
     The biases start at what is most often right, such as "no object", which spares early training.
+    A float16 layer gives float32, in which boxes, scores and losses are then worked out.
     """
 
     def __init__(
@@ -84,6 +86,9 @@ class Predictor(nn.Conv2D):
         self._plan = size, tuple(fixed_biases), class_bias, anchors
         self.class_count = class_count
 
+    def hybrid_forward(self, F: Any, x: Any, *args: Any, **parameters: Any) -> Any:
+        return widened(super().hybrid_forward(F, x, *args, **parameters))
+
     def for_classes(self, count: int, kept: dict[int, int]) -> "Predictor":
         """A new layer, which keeps the fixed outputs and gives class `new` those of `kept[new]`."""
         size, fixed, class_bias, anchors = self._plan
@@ -91,6 +96,7 @@ class Predictor(nn.Conv2D):
         layer = Predictor(
             size, fixed, count, class_bias, anchors, in_channels=channels, prefix=self.prefix
         )
+        layer.cast(self.weight.dtype)
         try:
             contexts = self.weight.list_ctx()
         except RuntimeError:  # It has no weights yet, so the network is still to be initialized.
@@ -100,7 +106,6 @@ class Predictor(nn.Conv2D):
         layer.initialize(ctx=contexts)
         if not channels:
             return layer
-        layer.cast(self.weight.dtype)
         pairs = [(i, i) for i in range(len(fixed))]
         pairs += [(len(fixed) + new, len(fixed) + old) for new, old in kept.items()]
         for new, old in ((layer.weight, self.weight), (layer.bias, self.bias)):

@@ -12,6 +12,7 @@ from hybrid.gluon import nn
 from model_zoo import imagenet
 from model_zoo.detection.augmentation import resized
 from model_zoo.detection.detector import Detector
+from model_zoo.detection.precision import takes_float16
 from model_zoo.photos import as_rgb, read_photo
 
 _LONGEST_SIDE = 1024  # Where the photo's shape is kept, as in GluonCV.
@@ -40,8 +41,10 @@ class _OnBytes(nn.HybridBlock):
 
     def hybrid_forward(self, F: Any, images: Any) -> Any:
         if self._is_darknet:
-            return self.net((images.astype("float32") / 255).transpose((0, 3, 1, 2)))
-        return self.net(normalized(F, images))
+            x = (images.astype("float32") / 255).transpose((0, 3, 1, 2))
+        else:
+            x = normalized(F, images)
+        return self.net(x.astype("float16") if takes_float16(self.net) else x)
 
 
 class PhotoDetector:

@@ -12,6 +12,7 @@ from model_zoo.detection.anchors import Shapes, ssd_shapes, stored_anchors, tile
 from model_zoo.detection.coders import decode_offsets
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, conv_norm
+from model_zoo.detection.precision import HoldsAnchors
 from model_zoo.detection.tables import as_rows
 
 STRIDES = (8, 16, 32, 64, 128)
@@ -20,7 +21,7 @@ _EXTRA_CHANNELS = 256
 _ANCHORS = [shape for size in (24, 48, 96, 192) for shape in ssd_shapes(size, 2 * size, (2, 0.5))]
 
 
-class SSDAnchorGenerator(nn.HybridBlock):
+class SSDAnchorGenerator(HoldsAnchors):
     """A map's anchors. GluonCV's files hold them for `stored` cells a side; we read the first."""
 
     def __init__(self, index: int, shapes: Shapes, step: float, stored: int) -> None:

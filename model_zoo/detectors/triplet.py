@@ -12,6 +12,7 @@ from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, TopDown, conv_norm
 from model_zoo.detection.keypoints import HEAT_BIAS, STRIDE, Peaks, as_heat, peaks, read_at
 from model_zoo.detection.losses import heat_loss, masked_l1, tag_losses
+from model_zoo.detection.precision import widened
 from model_zoo.detection.tables import best_of, running_max, take_rows
 from model_zoo.detection.targets import keypoint_targets
 
@@ -94,7 +95,7 @@ class CenterNetTriplet(Detector):
         features = self.base_network(x)
         maps = [head(features) for head in self.heads]
         if boxes is not None:
-            return _losses(F, maps, boxes / STRIDE, ids)
+            return _losses(F, maps, widened(boxes) / STRIDE, widened(ids))
         if mx.autograd.is_training():
             return tuple(maps)
         first, second, centres = (peaks(F, own.logits, own.offsets, self.topk) for own in maps)

@@ -14,6 +14,7 @@ from model_zoo.detection.coders import decode_in_cells
 from model_zoo.detection.detector import Detector
 from model_zoo.detection.heads import Predictor, conv_norm, upsampled_like
 from model_zoo.detection.losses import yolo_losses
+from model_zoo.detection.precision import HoldsAnchors, widened
 
 # From "YOLOv3: An Incremental Improvement" (Redmon and Farhadi, 2018).
 COCO_ANCHORS = (
@@ -52,7 +53,7 @@ class YOLODetectionBlockV3(nn.HybridBlock):
         return route, self.tip(route)
 
 
-class YOLOOutputV3(nn.HybridBlock):
+class YOLOOutputV3(HoldsAnchors):
     """One scale's predictions. GluonCV's files also hold a grid, of `stored` cells a side."""
 
     def __init__(
@@ -123,13 +124,13 @@ class YOLOV3(Detector):
                 matched.YoloLevel(shapes[0], output.stride, *tip.shape[2:])
                 for shapes, output, tip in zip(anchors, self.yolo_outputs, tips, strict=True)
             ]
-            return self._losses(F, rows, levels, x.shape[2] * x.shape[3], *targets)
+            return self._losses(F, rows, levels, x.shape[2] * x.shape[3], *map(widened, targets))
         if mx.autograd.is_training():
             return (
                 rows.boxes,
                 anchors,
                 cells,
-                [F.zeros_like(tip[:1, :1]) for tip in tips],
+                [F.zeros_like(widened(tip[:1, :1])) for tip in tips],
                 *rows[1:],
             )
         return self._detect(
