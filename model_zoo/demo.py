@@ -13,7 +13,7 @@ from model_zoo.recipes import RECIPES
 from model_zoo.training.settings import Settings
 
 SHAPES = ("discs", "squares", "triangles")
-FAMILY = "yolo_single"
+FAMILY = "ssd"
 SETTINGS: dict[str, Any] = {"backbone": "tiny", "size": (96, 96), "batch_size": 8, "lr": 4e-3}
 _SIDE = 192
 _STEPS_PER_EPOCH, _HELD_OUT = 100, 60

@@ -18,7 +18,7 @@ _LOSS_TOLERANCE = 0.01
 
 
 def demo(
-    steps: Annotated[int, typer.Option(min=2, help="Training steps, rounded up to epochs.")] = 1200,
+    steps: Annotated[int, typer.Option(min=2, help="Training steps, rounded up to epochs.")] = 1000,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The picture.")] = Path("demo.png"),
     ctx: Ctx = None,
 ) -> None:
