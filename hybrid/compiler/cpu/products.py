@@ -119,7 +119,7 @@ def _product(
     block_rows = even_block(rows, min(max(most_rows, 4 * tile_rows), _BLOCK_ROWS), tile_rows)
     blocks = ceil_div(rows, block_rows)
     block_panels = 1 if rows_first else even_block(panels, panels * blocks // wanted)
-    block_depth = even_block(depth, _BLOCK_DEPTH, target.lanes)
+    block_depth = even_block(depth, _BLOCK_DEPTH * (1 + rows_first), target.lanes)
 
     dense = [(step * view.dtype.itemsize, view) for view, step, n in streams if n <= step <= 2 * n]
     is_in_row_order = groups == 1 and block_panels == panels
