@@ -1,5 +1,6 @@
 """`mxnet.context`."""
 
+from hybrid.compiler.cuda.device import device_of
 from hybrid.core.context import (
     Context,
     array_module,
@@ -23,8 +24,9 @@ def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
 
 
 def _empty_cache(self: Context) -> None:
-    """Give the free blocks of CuPy's pool back to this GPU's driver. A CPU has no such pool."""
+    """Give plans' arenas and the free blocks of CuPy's pool back to this GPU's driver."""
     if self.device_type == "gpu":
+        device_of(self).release()
         with computing_on(self):
             array_module(self).get_default_memory_pool().free_all_blocks()
 

@@ -115,7 +115,8 @@ class _CompiledPlan(Plan):
         self.sources = list(dict.fromkeys(earlier + call.executable.sources))
         self._hoist: Callable[[Mapping[int, Any]], Hoisted] | None = None
         if once is not None and compiled.hoisted is not None:
-            described = compiled.hoisted, once.executable, once.reads, once.private_strides
+            run = getattr(once.executable, "for_all_streams", once.executable)
+            described = compiled.hoisted, run, once.reads, once.private_strides
             self._hoist = partial(Hoisted, *described, shared=request.shared)
         self._hoisted = self._hoist and self._hoist(request.stable)
 

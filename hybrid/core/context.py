@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from hybrid.core.errors import MXNetError
+from hybrid.core.streams import capture_lock, link_to
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array.
 
@@ -146,7 +147,7 @@ def to_device(host: np.ndarray, ctx: Context) -> Array:
     if ctx.device_type == "cpu":
         return np.asarray(host)
     with computing_on(ctx):
-        return array_module(ctx).asarray(host)
+        return link_to(array_module(ctx), ctx.device_id).upload(np.asarray(host))
 
 
 def to_host(array: Array, ctx: Context) -> np.ndarray:
@@ -158,4 +159,5 @@ def to_host(array: Array, ctx: Context) -> np.ndarray:
 def wait_for_devices() -> None:
     """Wait until every GPU has finished its queued work. The CPU has no queue."""
     for ctx in tuple(_gpus_in_use):
-        array_module(ctx).cuda.Device(ctx.device_id).synchronize()
+        with capture_lock:
+            array_module(ctx).cuda.Device(ctx.device_id).synchronize()

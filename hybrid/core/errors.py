@@ -31,6 +31,10 @@ class MissingFileError(FileNotFoundError, MXNetError):  # In this order it keeps
     """A file is not there. Code written for MXNet catches MXNetError for this."""
 
 
+class OutOfMemoryError(MXNetError, MemoryError):
+    """A GPU has no room for a plan."""
+
+
 class DeferredInitializationError(MXNetError):
     """A parameter was needed before its shape was known."""
 

@@ -1,8 +1,10 @@
 """What the tests of the CUDA emulator share."""
 
+import contextlib
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import cupy
@@ -23,3 +25,11 @@ def python(script, *arguments, stdin="", **environment):
         capture_output=True,
         text=True,
     )
+
+
+@contextlib.contextmanager
+def counting():
+    """Launches, allocations, copies and waits of the host, filled in when the block ends."""
+    before, counts = cupy._queue.counts.copy(), Counter()
+    yield counts
+    counts.update(cupy._queue.counts - before)

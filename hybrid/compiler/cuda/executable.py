@@ -1,27 +1,24 @@
-"""Launching a plan's kernels through CuPy."""
+"""Running a plan's kernels as one CUDA graph.
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+A graph's arguments are frozen, so kernels find every address in a block of device memory, the
+slots. A call rewrites that block in stream order and launches the graph. It waits for nothing.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from hybrid.compiler.cuda.device import Lane, device_of
 from hybrid.compiler.cuda.schedule import THREADS, Launch
-from hybrid.compiler.cuda.source import ENTRY, OPTIONS
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
-from hybrid.compiler.memory import MemoryPlan
+from hybrid.compiler.memory import ARENA, MemoryPlan
 from hybrid.compiler.structs import flatten
 from hybrid.compiler.views import View
-from hybrid.core.context import Array, Context, array_module, computing_on, to_device
-
-_FREE_SHARED_BYTES = 48 * 1024  # A kernel has to ask for more, on each device.
-
-
-@functools.cache
-def _raw_kernel(cupy: Any, source: str) -> Any:
-    """CuPy compiles it at its first launch on each device, through its own disk cache."""
-    return cupy.RawKernel(source, ENTRY, options=OPTIONS)
+from hybrid.core.context import Array, Context, computing_on
+from hybrid.core.errors import OutOfMemoryError, user_line
 
 
 def _by_value(launch: Launch, memory: MemoryPlan) -> np.ndarray:
@@ -30,6 +27,16 @@ def _by_value(launch: Launch, memory: MemoryPlan) -> np.ndarray:
     for item in flatten(launch.words, []):
         words += memory.address(item) if isinstance(item, View) else (item,)
     return np.array([(words,)], [("words", np.int64, (len(words),))])
+
+
+@dataclass
+class _Replay:
+    """A plan on one stream. Kernels count in `constants`, so streams cannot share them."""
+
+    constants: Array
+    slots: Array
+    launch: Callable[[], None]
+    addresses: list[int] = field(default_factory=list)  # What the slots were last told to hold.
 
 
 class CudaExecutable:
@@ -42,26 +49,75 @@ class CudaExecutable:
     ) -> None:
         memory = MemoryPlan(kernels, schedule, layout)
         launches = [launch for launches in schedule for launch in launches]
-        self._ctx, self._cupy, self._memory = ctx, array_module(ctx), memory
+        self._ctx, self._device, self._memory = ctx, device_of(ctx), memory
+        self._cupy = self._device.cupy
+        self._code = [(launch.source, launch.shared_bytes) for launch in launches]
         self._launches = [
-            (_raw_kernel(self._cupy, launch.source), launch, _by_value(launch, memory))
+            ((launch.blocks,), _by_value(launch, memory), launch.shared_bytes)
             for launch in launches
         ]
-        self._constants = to_device(memory.constants, ctx)
+        self._slot_count = ARENA + 1 + len(layout.inputs) + len(memory.allocated)
+        self._replays: weakref.WeakKeyDictionary[Lane, _Replay] = weakref.WeakKeyDictionary()
         self.arena_size, self.most_alive = memory.arena_size, memory.most_alive
         self.sources = list(dict.fromkeys(launch.source for launch in launches))
+        with computing_on(ctx):
+            self._device.publish()  # The arrays that the trace made, which later calls read.
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        cupy = self._cupy
         with computing_on(self._ctx):
-            # CuPy's pool hands memory out again in stream order, so the arena may be dropped early.
-            arena = cupy.empty(self.arena_size, np.uint8)
-            arrays = [cupy.empty(buffer.size, buffer.dtype) for buffer in self._memory.allocated]
-            addresses = [array.data.ptr for array in (self._constants, arena, *inputs, *arrays)]
-            slots = cupy.asarray(np.array([0, *addresses], np.uint64))
-            for kernel, launch, arguments in self._launches:
-                shared = launch.shared_bytes
-                if shared > _FREE_SHARED_BYTES and shared > kernel.max_dynamic_shared_size_bytes:
-                    kernel.max_dynamic_shared_size_bytes = shared
-                kernel((launch.blocks,), (THREADS,), (slots, arguments), shared_mem=shared)
+            for _ in range(2):  # The second time, without what other plans have left in arenas.
+                try:
+                    return self._run(inputs)
+                except self._cupy.cuda.memory.OutOfMemoryError:
+                    pass  # The traceback holds what was allocated, so nothing is raised from here.
+                self._device.release()
+            raise OutOfMemoryError(self._shortage())
+
+    def for_all_streams(self, inputs: Sequence[Array]) -> list[Array]:
+        """A call whose results later plans may read on any stream."""
+        results = self(inputs)
+        with computing_on(self._ctx):
+            self._device.publish()
+        return results
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+        cupy, device = self._cupy, self._device
+        arrays = [cupy.empty(buffer.size, buffer.dtype) for buffer in self._memory.allocated]
+        if self._launches:
+            stream = cupy.cuda.get_current_stream()
+            lane = device.lane(stream)
+            with lane.lock:
+                arena = device.arena(lane, self.arena_size)
+                replay = self._replays.get(lane) or self._replays.setdefault(lane, self._capture())
+                addresses = [0, replay.constants.data.ptr, arena]
+                addresses += [array.data.ptr for array in (*inputs, *arrays)]
+                if addresses != replay.addresses:
+                    replay.addresses = []  # Unknown, if the write is interrupted.
+                    device.link.write(replay.slots, np.array(addresses, np.uint64), stream)
+                    replay.addresses = addresses
+                replay.launch()
         return arrays[: self._memory.outputs]
+
+    def _capture(self) -> _Replay:
+        constants = self._cupy.array(self._memory.constants)
+        slots = self._cupy.empty(self._slot_count, np.uint64)
+        steps = list(zip(self._device.kernels(self._code), self._launches, strict=True))
+
+        def launch() -> None:
+            for kernel, (grid, arguments, shared_bytes) in steps:
+                kernel(grid, (THREADS,), (slots, arguments), shared_mem=shared_bytes)
+
+        is_single = len(steps) == 1  # A graph would only add to its cost.
+        return _Replay(
+            constants, slots, launch if is_single else self._device.capture(launch).launch
+        )
+
+    def _shortage(self) -> str:
+        results = sum(buffer.nbytes for buffer in self._memory.allocated)
+        free, total = self._cupy.cuda.runtime.memGetInfo()
+        return (
+            f"{self._ctx} is out of memory: this plan needs {results + self.arena_size:,} bytes "
+            f"({results:,} for its results and {self.arena_size:,} for temporaries), and the "
+            f"driver has {free:,} of {total:,} free. The network is still usable: try a smaller "
+            f"batch (at {user_line()})"
+        )

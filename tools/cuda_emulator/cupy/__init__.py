@@ -14,5 +14,6 @@ from ._raw import RawModule as RawModule
 from ._routines import *
 from ._ufunc import ufunc as ufunc
 from .cuda import is_available as is_available
+from .cuda.memory import get_default_memory_pool as get_default_memory_pool
 
 __version__ = "14.2.0"  # The release that this follows.

@@ -3,7 +3,7 @@
 import ctypes
 from typing import NamedTuple
 
-from . import _launch
+from . import _launch, _queue
 
 
 class Counts(NamedTuple):
@@ -17,6 +17,7 @@ class Counts(NamedTuple):
 
 def take_counts() -> Counts:
     """The counts since this was last called."""
+    _queue.run_all()
     words = (ctypes.c_uint64 * len(Counts._fields)).in_dll(_launch._scheduler(), "emulator_counts")
     counts = Counts(*words)
     ctypes.memset(words, 0, ctypes.sizeof(words))

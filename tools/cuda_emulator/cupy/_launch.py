@@ -3,20 +3,15 @@
 import ctypes
 import math
 import operator
-import os
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from . import _arguments, _build, _hardware, _settings
+from . import _arguments, _build, _hardware, _queue, _settings
 from ._faults import DriverFault, Status
 from ._library import Kernel
+from .cuda import get_current_stream
 
-# The scheduler and every __shared__ variable exist once per process.
-_lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _schedulers: dict[bool, ctypes.CDLL] = {}
 
 # A struct parameter may be over-aligned, and the kernel reads it in place.
@@ -66,8 +61,15 @@ def launch(
     request = _Launch(
         kernel.address, addresses, grid, block, shared_bytes, total_limit, _settings.descending()
     )
-    with _lock:
-        fault = _scheduler().emulator_launch(ctypes.byref(request))
+    stream = get_current_stream()
+    _queue.counts["kernel launches"] += not stream.is_capturing()
+    stream._submit(partial(_run, kernel, request, copies))
+
+
+def _run(kernel: Kernel, request: _Launch, arguments: object) -> None:
+    """The queues' lock is held: the scheduler and __shared__ variables exist once per process."""
+    request.descending = _settings.descending()  # Not frozen in a graph.
+    fault = _scheduler().emulator_launch(ctypes.byref(request))
     if fault:
         raise DriverFault(Status.LAUNCH_FAILED, f"{kernel.name}: {fault.decode()}")
 

@@ -17,8 +17,10 @@ import cupy
 from ._dtypes import HostArray, device_dtype, is_scalar
 from ._faults import require_current
 from ._indexing import wrap_around, wrap_key
+from ._queue import counts
 from .cuda import Device
 from .cuda.memory import Memory, MemoryPointer
+from .cuda.stream import _catch_up
 
 Shape = int | Sequence[int]
 Axes = int | tuple[int, ...] | None
@@ -53,11 +55,11 @@ def _arithmetic(name: str) -> tuple[Callable[[ndarray, Any], Any], ...]:
 
 
 class ndarray:
-    __slots__ = ("__weakref__", "_host", "_memory")
+    __slots__ = ("__weakref__", "_layout", "_memory")
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
 
-    _host: HostArray
+    _layout: HostArray  # Its contents may lack work that is still queued.
     _memory: Memory
 
     def __init__(
@@ -79,41 +81,50 @@ class ndarray:
         self._memory = memptr.mem
         allocation = np.asarray(memptr.mem) if memptr.mem.size else np.empty(0, np.uint8)
         offset = memptr.ptr - memptr.mem.ptr
-        self._host = np.ndarray(extents, element, allocation, offset, strides, order)
+        self._layout = np.ndarray(extents, element, allocation, offset, strides, order)
+
+    @property
+    def _host(self) -> HostArray:
+        _catch_up(self._memory.device_id)
+        return self._layout
+
+    def _awaited(self) -> HostArray:
+        counts["waits"] += 1
+        return self._host
 
     # ---- Description
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._host.shape
+        return self._layout.shape
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self._host.strides
+        return self._layout.strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._host.dtype
+        return self._layout.dtype
 
     @property
     def ndim(self) -> int:
-        return self._host.ndim
+        return self._layout.ndim
 
     @property
     def size(self) -> int:
-        return self._host.size
+        return self._layout.size
 
     @property
     def itemsize(self) -> int:
-        return self._host.itemsize
+        return self._layout.itemsize
 
     @property
     def nbytes(self) -> int:
-        return self._host.nbytes
+        return self._layout.nbytes
 
     @property
     def flags(self) -> Flags:
-        return Flags(self._host.flags.c_contiguous, self._host.flags.f_contiguous)
+        return Flags(self._layout.flags.c_contiguous, self._layout.flags.f_contiguous)
 
     @property
     def device(self) -> Device:
@@ -122,20 +133,20 @@ class ndarray:
     @property
     def data(self) -> MemoryPointer:
         memory = self._memory
-        return MemoryPointer(memory, self._host.ctypes.data - memory.ptr if memory.size else 0)
+        return MemoryPointer(memory, self._layout.ctypes.data - memory.ptr if memory.size else 0)
 
     def __len__(self) -> int:
-        return len(self._host)
+        return len(self._layout)
 
     # ---- Transfers, which work whichever device is current
 
     def get(self, *, order: Any = "C", out: HostArray | None = None) -> HostArray:
         if out is None:
-            return self._host.copy(order)
+            return self._awaited().copy(order)
         self._check_transfer(out)
         if not (out.flags.c_contiguous or out.flags.f_contiguous):
             raise RuntimeError("get: `out` must be contiguous")
-        out[...] = self._host
+        out[...] = self._awaited()
         return out
 
     def set(self, arr: HostArray) -> None:
@@ -157,22 +168,22 @@ class ndarray:
         return upload(self._host, order)
 
     def item(self) -> Any:
-        return self._host.item()
+        return self._awaited().item()
 
     def tolist(self) -> Any:
-        return self._host.tolist()
+        return self._awaited().tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
-        return self._host.tobytes(order)
+        return self._awaited().tobytes(order)
 
     def __bool__(self) -> bool:
-        return bool(self._host)
+        return bool(self._awaited())
 
     def __int__(self) -> int:
-        return int(self._host)
+        return int(self._awaited())
 
     def __float__(self) -> float:
-        return float(self._host)
+        return float(self._awaited())
 
     def __complex__(self) -> complex:
         return complex(self._host)
@@ -225,15 +236,16 @@ class ndarray:
 
     def _derive(self, host: HostArray) -> ndarray:
         """Wraps a NumPy result that is either a view of this array or a fresh copy."""
-        if host.size and not np.may_share_memory(host, self._host):
+        if host.size and not np.may_share_memory(host, self._layout):
             require_current(self._memory.device_id)
             return upload(host)
         view = ndarray.__new__(ndarray)
-        view._host, view._memory = host, self._memory
+        view._layout, view._memory = host, self._memory
         return view
 
     def reshape(self, *shape: Any, order: Any = "C") -> ndarray:
-        return self._derive(self._host.reshape(*shape, order=order))
+        is_view = order == "C" and self._layout.flags.c_contiguous
+        return self._derive((self._layout if is_view else self._host).reshape(*shape, order=order))
 
     def ravel(self, order: Any = "C") -> ndarray:
         return self._derive(self._host.ravel(order))
@@ -408,7 +420,7 @@ def upload(host: HostArray, order: Any = "C") -> ndarray:
         order = "F" if host.flags.f_contiguous else "C"
     strides = np.empty_like(host).strides if order == "K" else None
     array = ndarray(host.shape, host.dtype, None, strides, "C" if order == "K" else order)
-    array._host[...] = host
+    array._layout[...] = host
     return array
 
 

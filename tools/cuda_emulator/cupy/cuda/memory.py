@@ -1,21 +1,15 @@
 """Device memory, which is host memory with a device's number on it."""
 
 import ctypes
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
-from .. import _hardware
-from . import runtime
+from .. import _hardware, _queue
+from . import pinned_memory, runtime
 from .device import Device
+from .stream import get_current_stream
 
 __all__ = ["Memory", "MemoryPointer", "OutOfMemoryError"]
-
-_ALIGNMENT = 256
-_POISON_BYTE = 0xFF  # A NaN in every floating-point type.
-
-_libc = ctypes.CDLL(None)
-_libc.posix_memalign.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-_libc.free.argtypes = (ctypes.c_void_p,)
-_libc.free.restype = None
 
 
 class OutOfMemoryError(MemoryError):
@@ -31,8 +25,7 @@ class Memory:
     """One allocation, of exactly the size asked for, so that a sanitizer sees any overrun."""
 
     # On the class, since module globals may be gone when the last array dies at exit.
-    _free = _libc.free
-    _live_sizes: tuple[dict[int, int], ...] = tuple({} for _ in range(_hardware.DEVICE_COUNT))
+    _used: ClassVar[list[int]] = [0] * _hardware.DEVICE_COUNT
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -40,20 +33,18 @@ class Memory:
         self.ptr = 0
         if size == 0:
             return
-        live_sizes = self._live_sizes[self.device_id]
-        address = ctypes.c_void_p()
-        if size > _hardware.MEMORY_BYTES or _libc.posix_memalign(
-            ctypes.byref(address), _ALIGNMENT, size
-        ):
-            raise OutOfMemoryError(size, sum(live_sizes.copy().values()))
-        self.ptr = address.value or 0
-        live_sizes[self.ptr] = size
-        ctypes.memset(self.ptr, _POISON_BYTE, size)
+        self._line = get_current_stream()._line
+        if self._used[self.device_id] + size <= _hardware.MEMORY_BYTES:
+            self.ptr = _queue.allocate(size)
+        if not self.ptr:
+            raise OutOfMemoryError(size, self._used[self.device_id])
+        self._used[self.device_id] += size
+        _queue.counts["allocations"] += 1
 
     def __del__(self) -> None:
         if self.ptr:
-            del self._live_sizes[self.device_id][self.ptr]
-            self._free(self.ptr)
+            self._used[self.device_id] -= self.size
+            self._line.release(self.ptr, self.size)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -76,3 +67,32 @@ class MemoryPointer:
     @property
     def device(self) -> Device:
         return Device(self.device_id)
+
+    def copy_from_host_async(self, mem: int, size: int, stream: Any = None) -> None:
+        """Pinned memory is read as late as can be. Any other is read before this returns."""
+        stream = stream or get_current_stream()
+        if stream.is_capturing():
+            raise RuntimeError("a copy from the host cannot be captured")
+        self._require(size)
+        _queue.counts["copies"] += 1
+        source = mem if pinned_memory._is_pinned(mem) else ctypes.string_at(mem, size)
+        stream._line.defer(partial(ctypes.memmove, self.ptr, source, size))
+
+    def copy_from_device_async(self, src: "MemoryPointer", size: int, stream: Any = None) -> None:
+        self._require(size)
+        src._require(size)
+        (stream or get_current_stream())._submit(partial(ctypes.memmove, self.ptr, src.ptr, size))
+
+    def _require(self, size: int) -> None:
+        if self.ptr + size > self.mem.ptr + self.mem.size:
+            raise ValueError(f"a copy of {size} bytes runs past the end of its allocation")
+
+
+class _Pool:
+    def free_all_blocks(self) -> None:
+        """Memory that queued work may touch is the only kind that is kept."""
+        _queue.run_all(runtime.getDevice())
+
+
+def get_default_memory_pool() -> _Pool:
+    return _Pool()

@@ -4,6 +4,8 @@ import operator
 import threading
 from typing import Any
 
+import cupy
+
 from .. import _hardware
 
 __all__ = [
@@ -12,11 +14,21 @@ __all__ = [
     "getDevice",
     "getDeviceCount",
     "getDeviceProperties",
+    "memGetInfo",
     "setDevice",
 ]
 
-_INVALID_DEVICE = 101
-_MESSAGES = {_INVALID_DEVICE: "cudaErrorInvalidDevice: invalid device ordinal"}
+_OUT_OF_MEMORY, _INVALID_DEVICE, _INVALID_HANDLE, _ILLEGAL_STATE = 2, 101, 400, 401
+_NOT_READY, _CAPTURE_UNSUPPORTED, _CAPTURE_INVALIDATED = 600, 900, 901
+_MESSAGES = {
+    _OUT_OF_MEMORY: "cudaErrorMemoryAllocation",
+    _INVALID_DEVICE: "cudaErrorInvalidDevice: invalid device ordinal",
+    _INVALID_HANDLE: "cudaErrorInvalidResourceHandle",
+    _ILLEGAL_STATE: "cudaErrorIllegalState",
+    _NOT_READY: "cudaErrorNotReady",
+    _CAPTURE_UNSUPPORTED: "cudaErrorStreamCaptureUnsupported",
+    _CAPTURE_INVALIDATED: "cudaErrorStreamCaptureInvalidated",
+}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -53,7 +65,12 @@ def getDeviceProperties(device: int) -> dict[str, Any]:
 
 
 def deviceSynchronize() -> None:
-    """Returns at once: every emulated call has finished by the time it returns."""
+    cupy.cuda.stream._synchronize(getDevice())
+
+
+def memGetInfo() -> tuple[int, int]:
+    used = cupy.cuda.memory.Memory._used[getDevice()]
+    return _hardware.MEMORY_BYTES - used, _hardware.MEMORY_BYTES
 
 
 def _existing(device: int) -> int:
