@@ -9,7 +9,7 @@ from hybrid.core.value import Shape
 from hybrid.ndarray import NDArray
 from hybrid.ops import descent
 from hybrid.train.optimizer import Optimizer, register
-from hybrid.train.update import apply_formula, next_numbers
+from hybrid.train.update import apply_formula, ends_in_formula, next_numbers
 
 
 def _histories(weight: NDArray, count: int, shape: Shape | None = None) -> tuple[NDArray, ...]:
@@ -29,6 +29,7 @@ class AdaGrad(Optimizer):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return _histories(weight, 1)[0]
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"epsilon": self.float_stable_eps}
         apply_formula(descent.adagrad, grad, [weight, state], **numbers)
@@ -47,6 +48,7 @@ class GroupAdaGrad(Optimizer):
             raise ValueError(f"GroupAdaGrad needs matrices, got a weight of shape {weight.shape}")
         return _histories(weight, 1, (len(weight), 1))[0]
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         if self._get_wd(index):
             raise ValueError(f"GroupAdaGrad has no weight decay, but wd is {self.wd}")
@@ -65,6 +67,7 @@ class AdaDelta(Optimizer):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return _histories(weight, 2)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"lr": None, "epsilon": self.epsilon}
         apply_formula(descent.adadelta, grad, [weight, *state], rate=1 - self.rho, **numbers)
@@ -94,6 +97,7 @@ class RMSProp(Optimizer):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return _histories(weight, 3 if self.centered else 1)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"rate": 1 - self.gamma1, "epsilon": self.epsilon}
         if self.clip_weights is not None and self.clip_weights > 0:
@@ -117,6 +121,7 @@ class Ftrl(Optimizer):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return _histories(weight, 2)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"lamda1": self.lamda1, "beta": self.beta}
         apply_formula(descent.ftrl, grad, [weight, *state], **numbers)
@@ -162,6 +167,7 @@ class Adam(_WithMoments):
         super().__init__(beta1, beta2, learning_rate=learning_rate, **kwargs)
         self.epsilon, self.lazy_update = epsilon, lazy_update
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers, scales = self._next_numbers(index), self._corrections(index)
         numbers["lr"] *= scales["mean_scale"] / math.sqrt(scales["square_scale"])
@@ -177,6 +183,7 @@ class Adamax(_WithMoments):
     ) -> None:
         super().__init__(beta1, beta2, learning_rate=learning_rate, **kwargs)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"mean_rate": 1 - self.beta1, "beta2": self.beta2}
         numbers["lr"] *= self._corrections(index)["mean_scale"]
@@ -204,6 +211,7 @@ class Nadam(_WithMoments):
         """The product of all momenta so far. As in MXNet, every weight's update extends it."""
         return self._progress.get("m_schedule", 1.0)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers, count = self._next_numbers(index), self._index_update_count[index]
         now, then = (
@@ -235,6 +243,7 @@ class LAMB(_WithMoments):
         self.epsilon, self.bias_correction = epsilon, bias_correction
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = self._next_numbers(index)
         numbers |= self._corrections(index) if self.bias_correction else descent.NO_CORRECTIONS
@@ -256,6 +265,7 @@ class FTML(_WithMoments):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return _histories(weight, 3)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = self._next_numbers(index) | self._corrections(index)
         apply_formula(descent.ftml, grad, [weight, *state], **numbers)

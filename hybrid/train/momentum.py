@@ -11,7 +11,7 @@ from hybrid import ndarray as nd
 from hybrid.ndarray import NDArray
 from hybrid.ops import descent
 from hybrid.train.optimizer import Optimizer, register
-from hybrid.train.update import apply_formula, next_numbers, zeros_like
+from hybrid.train.update import apply_formula, ends_in_formula, next_numbers, zeros_like
 
 
 class _WithMomentum(Optimizer):
@@ -31,6 +31,7 @@ class SGD(_WithMomentum):
         super().__init__(momentum, **kwargs)
         self.lazy_update = lazy_update
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index)
         apply_formula(descent.sgd, grad, [weight, state], momentum=self.momentum, **numbers)
@@ -43,6 +44,7 @@ class NAG(_WithMomentum):
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(momentum, **kwargs)
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         formula = descent.sgd if state is None else descent.nag
         numbers = next_numbers(self, index)
@@ -59,6 +61,7 @@ class Signum(_WithMomentum):
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
         self.wd_lh = wd_lh
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index)
         if state is None:
@@ -94,6 +97,7 @@ class DCASGD(_WithMomentum):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return super().create_state(index, weight), weight.copy()
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         velocity, previous = state
         numbers = next_numbers(self, index) | {"momentum": self.momentum, "lamda": self.lamda}
@@ -126,6 +130,7 @@ class LARS(_WithMomentum):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return [super().create_state(index, weight), 0.0]  # The velocity, and its learning rate.
 
+    @ends_in_formula
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         numbers = next_numbers(self, index) | {"momentum": self.momentum}
         velocity, last_rate = state

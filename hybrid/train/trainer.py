@@ -14,6 +14,7 @@ from hybrid.symbol.trace import outside_trace
 from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
 from hybrid.train.optimizer import Optimizer, create
 from hybrid.train.snapshot import Snapshot, loading
+from hybrid.train.update import updating_together
 from hybrid.train.updater import Updater
 
 if TYPE_CHECKING:
@@ -181,29 +182,38 @@ class Trainer:
         with outside_trace():
             if self._amp_loss_scaler is not None:
                 self._drop_overflowed_grads(self._amp_loss_scaler)
-            for index, param in self._trained():
-                arrays = param.list_data()
-                if self._updates_once and len(arrays) > 1:
-                    self._update_first(index, param)
-                    continue
-                for position, array in enumerate(arrays):
-                    if position == len(self._updaters):
-                        self._updaters.append(Updater(self._optimizer, position))
-                    if array._fresh_grad:
-                        self._updaters[position](index, param.grad(array.context), array)
-                        array._fresh_grad = False
+            leaders: list[Parameter] = []
+            try:
+                with updating_together():
+                    for index, param in self._trained():
+                        if not self._updates_once or len(param.list_data()) == 1:
+                            self._update_each(index, param)
+                        elif self._update_first(index, param):
+                            leaders.append(param)
+            finally:
+                for first, *others in (param.list_data() for param in leaders):
+                    for array in others:
+                        first.copyto(array)
         self._has_summed = False
 
-    def _update_first(self, index: int, param: Parameter) -> None:
-        """One update for all copies, which so stay equal even if the optimizer draws noise."""
-        first, *others = arrays = param.list_data()
-        if any(array._fresh_grad for array in arrays):
-            grad = param.grad(first.context) if self._has_summed else _summed_grad(param)
-            self._updaters[0](index, grad, first)
-            for array in others:
-                first.copyto(array)
-            for array in arrays:
+    def _update_each(self, index: int, param: Parameter) -> None:
+        for position, array in enumerate(param.list_data()):
+            if position == len(self._updaters):
+                self._updaters.append(Updater(self._optimizer, position))
+            if array._fresh_grad:
+                self._updaters[position](index, param.grad(array.context), array)
                 array._fresh_grad = False
+
+    def _update_first(self, index: int, param: Parameter) -> bool:
+        """One update for all copies, which so stay equal even if the optimizer draws noise."""
+        first, *_ = arrays = param.list_data()
+        if not any(array._fresh_grad for array in arrays):
+            return False
+        grad = param.grad(first.context) if self._has_summed else _summed_grad(param)
+        self._updaters[0](index, grad, first)
+        for array in arrays:
+            array._fresh_grad = False
+        return True
 
 
 def _summed_grad(param: Parameter) -> NDArray:

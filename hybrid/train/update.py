@@ -1,13 +1,15 @@
 """Running an optimizer's formula over a weight and its state."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hybrid import ndarray as nd
-from hybrid.compiler import compile_in_place, jit
+from hybrid.compiler import compile_in_place
 from hybrid.core.context import Array, Context
 from hybrid.core.dtypes import DType, math_dtype
 from hybrid.core.errors import OperandError, user_line
@@ -16,7 +18,60 @@ from hybrid.core.value import Shape, Spec, Value, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.ops.descent import Formula, run_widened
 from hybrid.symbol.trace import outside_trace
+from hybrid.train.gpu_updates import Update, run_updates
 from hybrid.train.optimizer import Optimizer
+
+_Method = TypeVar("_Method", bound=Callable[..., None])
+_ending_in_formula: set[Callable[..., None]] = set()
+
+
+class _Batch(threading.local):
+    updates: list[Update] | None = None  # Those that wait for `updating_together` to end.
+    is_open = False  # Whether the next formula may join them.
+    narrow: NDArray | None = None
+
+
+_batch = _Batch()
+
+
+def ends_in_formula(update: _Method) -> _Method:
+    """Marks an optimizer's `update` that touches arrays only by one last `apply_formula`."""
+    _ending_in_formula.add(update)
+    return update
+
+
+@contextmanager
+def updating_together() -> Iterator[None]:
+    """Updates on a GPU may be put off until the end of the block, to share a launch."""
+    outer, _batch.updates = _batch.updates, []
+    try:
+        yield
+    finally:
+        updates, _batch.updates = _batch.updates, outer
+        with outside_trace():
+            run_updates(updates)
+
+
+def update_weight(
+    optimizer: Optimizer, index: Any, weight: NDArray, grad: NDArray, kept: Any
+) -> None:
+    """`optimizer.update_multi_precision`. It is put off only if no code can read its result."""
+    if (
+        _batch.updates is None
+        or weight.context.device_type != "gpu"
+        or getattr(optimizer.update, "__func__", None) not in _ending_in_formula
+        or getattr(optimizer.update_multi_precision, "__func__", None)
+        is not Optimizer.update_multi_precision
+    ):
+        optimizer.update_multi_precision(index, weight, grad, kept)
+        return
+    if optimizer._keeps_copy(weight):
+        _batch.narrow, (weight, kept) = weight, kept
+    _batch.is_open = True
+    try:
+        optimizer.update(index, weight, grad, kept)
+    finally:
+        _batch.is_open, _batch.narrow = False, None
 
 
 def zeros_like(weight: NDArray) -> NDArray:
@@ -56,10 +111,17 @@ def apply_formula(
                 f"a weight of shape {weight.shape} cannot be updated by a gradient of shape "
                 f"{values[0].shape} (at {user_line()})"
             )
+        if weight.ctx.device_type == "gpu" and all(value.ctx is weight.ctx for value in values):
+            floats = {name: float(number) for name, number in given.items()}
+            update = Update(formula, floats, grad, targets, _batch.narrow)
+            if _batch.is_open and _batch.updates is not None:
+                _batch.updates.append(update)
+            else:
+                run_updates([update])
+            return
         dtype = math_dtype(weight.dtype)
         scalars = [_scalar(float(number), dtype, weight.ctx) for number in given.values()]
-        compiled = weight.ctx.device_type == "gpu"
-        results = _over_values(formula, tuple(given), compiled)(*scalars, *values)
+        results = _over_values(formula, tuple(given))(*scalars, *values)
         for target, result in zip(targets, results, strict=True):
             target._write(result)
 
@@ -92,7 +154,7 @@ def _in_place(
     formula: Formula, names: tuple[str, ...], *specs: tuple[Shape, DType]
 ) -> Callable[[Sequence[Array]], object] | None:
     numbers = [Spec((), math_dtype(specs[1][1]))] * len(names)
-    return compile_in_place(_over_values(formula, names, False), *numbers, *map(Spec._make, specs))
+    return compile_in_place(_over_values(formula, names), *numbers, *map(Spec._make, specs))
 
 
 @functools.lru_cache(maxsize=256)
@@ -101,11 +163,11 @@ def _scalar(number: float, dtype: DType, ctx: Context) -> Value:
 
 
 @functools.cache
-def _over_values(formula: Formula, names: tuple[str, ...], compiled: bool) -> Formula:
+def _over_values(formula: Formula, names: tuple[str, ...]) -> Formula:
     """`formula` with its numbers first and by position."""
 
     def run(*values: Value) -> tuple[Value, ...]:
         numbers, arrays = dict(zip(names, values, strict=False)), values[len(names) :]
         return run_widened(formula, arrays, **numbers)
 
-    return jit(run) if compiled else run
+    return run

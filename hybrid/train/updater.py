@@ -8,6 +8,7 @@ from hybrid.core.errors import OperandError, user_line
 from hybrid.ndarray import NDArray
 from hybrid.train.optimizer import Optimizer
 from hybrid.train.snapshot import Memory, Snapshot, describe, layout_of, loading
+from hybrid.train.update import update_weight, updating_together
 
 
 class Updater:
@@ -26,8 +27,9 @@ class Updater:
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         """Update one weight, or each of a list of them."""
         if isinstance(index, list | tuple):
-            for arguments in zip(index, grad, weight, strict=True):
-                self(*arguments)
+            with updating_together():
+                for arguments in zip(index, grad, weight, strict=True):
+                    self(*arguments)
             return
         ctx, layout = weight.context, layout_of(weight, self.optimizer)
         if self._copy is None:
@@ -45,7 +47,7 @@ class Updater:
         self._contexts[index] = ctx
         if self.states[index] is not None:
             self._layouts[index] = layout
-        self.optimizer.update_multi_precision(index, weight, grad, self.states[index])
+        update_weight(self.optimizer, index, weight, grad, self.states[index])
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
         """`state`, with copies on `context` in place of its arrays."""

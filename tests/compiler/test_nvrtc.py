@@ -7,6 +7,7 @@ from compiler.harness import plan_of
 import hybrid as mx
 import model_zoo
 from hybrid import autograd, gluon, nd
+from hybrid.compiler.cuda.across import Across
 from hybrid.compiler.cuda.executable import CudaExecutable
 from hybrid.compiler.cuda.source import OPTIONS
 from hybrid.core import primitives as p
@@ -37,6 +38,7 @@ def resnet50_sources(request):
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CudaExecutable, "__call__", note)
+        patch.setattr(Across, "__call__", lambda self, ctx, rows: sources.add(self.source))
         net(x)
         assert len(net.plan(x).kernels) <= 65
         with autograd.record():
