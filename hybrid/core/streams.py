@@ -11,6 +11,7 @@ import numpy as np
 capture_lock = threading.RLock()
 
 _SMALL = 2**18  # Bytes below which a second stream costs more than it hides.
+_HUGE = 2**29  # Bytes that a device should not have to hold twice.
 _MOST_AHEAD = 2**28  # Bytes on their way, past which the host waits for the oldest.
 
 
@@ -36,15 +37,23 @@ class Link:
         self._hold(pinned, host.nbytes, stream)
 
     def upload(self, host: np.ndarray) -> Any:
-        """A copy on the device. A large one travels while the current stream still computes."""
+        """A copy of `host` as it is now. A large one travels while the device still computes."""
         cupy = self._cupy
-        if not _SMALL <= host.nbytes <= _MOST_AHEAD // 2 or not host.flags.c_contiguous:
-            return cupy.asarray(host)  # Through pinned memory too, but behind the queued work.
-        while (oldest := self._blocking(host.nbytes)) is not None:
-            oldest.end.synchronize()
-        stream, pinned = cupy.cuda.get_current_stream(), self._pinned(host)
-        # The pool may give `result` memory that queued work still uses, so the copy lands apart.
+        if not host.ndim or not host.size:
+            return cupy.array(host)  # One number goes as the argument of a kernel.
+        stream = cupy.cuda.get_current_stream()
+        if host.nbytes > _HUGE:
+            result = cupy.array(host)
+            stream.synchronize()  # If `host` is itself pinned, CuPy reads it late.
+            return result
         result = cupy.empty(host.shape, host.dtype)
+        if host.nbytes < _SMALL:
+            self.write(result, host, stream)
+            return result
+        while (oldest := self._blocking()) is not None:
+            oldest.end.synchronize()
+        pinned = self._pinned(host)
+        # The pool may give `result` memory that queued work still uses, so the copy lands apart.
         with self._stream:
             landing = cupy.empty(host.nbytes, np.uint8)
         landing.data.copy_from_host_async(pinned.ptr, host.nbytes, self._stream)
@@ -59,10 +68,10 @@ class Link:
             while self._transfers and self._transfers[0].end.done:
                 self._nbytes -= self._transfers.popleft().nbytes
 
-    def _blocking(self, nbytes: int) -> _Transfer | None:
+    def _blocking(self) -> _Transfer | None:
         self.release()
         with self._lock:
-            return self._transfers[0] if self._nbytes + nbytes > _MOST_AHEAD else None
+            return self._transfers[0] if self._nbytes > _MOST_AHEAD else None
 
     def _pinned(self, host: np.ndarray) -> Any:
         self.release()

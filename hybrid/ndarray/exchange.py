@@ -28,7 +28,8 @@ def _memory(data: NDArray, for_writing: bool) -> Array:
 
 def to_dlpack_for_read(data: NDArray) -> Any:
     """A DLPack capsule of the array's memory, which is valid until the array is next written."""
-    return _memory(data, for_writing=False).__dlpack__()
+    with computing_on(data.context):
+        return _memory(data, for_writing=False).__dlpack__()
 
 
 def to_dlpack_for_write(data: NDArray) -> Any:

@@ -13,11 +13,8 @@ class _Transfer(Origin):
 
 
 def transfer(value: Value, ctx: Context) -> Value:
-    is_upload = (value.ctx.device_type, ctx.device_type) == ("cpu", "gpu")
-    if is_upload and value.read().flags.c_contiguous:  # The upload makes the only copy needed.
-        moved = from_numpy(value.read(), ctx)
-    else:
-        moved = from_numpy(to_host(value.read(), value.ctx), ctx)
+    is_upload = (value.ctx.device_type, ctx.device_type) == ("cpu", "gpu")  # It copies anyway.
+    moved = from_numpy(value.read() if is_upload else to_host(value.read(), value.ctx), ctx)
     if state.recording and value.origin is not None:
         moved.origin = _Transfer([value])
     return moved

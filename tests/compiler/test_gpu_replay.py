@@ -166,19 +166,21 @@ def test_empty_arrays_pass_through_a_plan():
         assert (shifted.shape, total.asnumpy().tolist()) == ((0, 3), [0, 0, 0])
 
 
-def test_large_batches_arrive_whole_though_the_host_reuses_its_array():
-    host, sent = nd.zeros(2**17), []
+@pytest.mark.parametrize("size", [3, 2**17, 2**18])  # One for each way of sending.
+def test_batches_reach_the_gpu_whole_though_the_host_reuses_its_array(size, monkeypatch):
+    monkeypatch.setattr(streams, "_HUGE", 2**19)
+    host, sent = nd.zeros(size), []
     for number in range(3):
         host[:] = number
         sent.append(host.as_in_context(GPU))
     host[:] = -1
     for number, x in enumerate(sent):
-        assert_array_equal(x.asnumpy(), np.full(2**17, number))
+        assert_array_equal(x.asnumpy(), np.full(size, number))
 
 
 @needs_emulator
 def test_uploads_wait_only_when_too_much_is_on_its_way(monkeypatch):
-    monkeypatch.setattr(streams, "_MOST_AHEAD", 3 * 2**19)
+    monkeypatch.setattr(streams, "_MOST_AHEAD", 2 * 2**19)
     host = nd.ones(2**17)
     nd.waitall()
     with counting() as early:

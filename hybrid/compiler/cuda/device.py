@@ -43,6 +43,9 @@ class Device:
         wanted = list(wanted)
         with self._build_lock:
             new = list(dict.fromkeys(source for source, _ in wanted if source not in self._kernels))
+            if new and not self._kernels:  # The first build loads NVRTC, and does so alone.
+                first = new.pop()
+                self._kernels[first] = self._build(first)
             if len(new) > 1 and thread_count() > 1:
                 # NVRTC runs without the GIL, and CuPy writes its disk cache atomically.
                 with ThreadPoolExecutor(thread_count()) as pool:
@@ -58,9 +61,7 @@ class Device:
 
     def _build(self, source: str) -> Any:
         kernel = self.cupy.RawKernel(source, ENTRY, options=OPTIONS)
-        # A new thread has no CUDA context until a runtime call needs one, and loading code does.
-        with self.cupy.cuda.Device(self.ctx.device_id).use():
-            self.cupy.cuda.runtime.memGetInfo()
+        with computing_on(self.ctx):  # The current device is each thread's own.
             kernel.compile()
         return kernel
 
