@@ -6,6 +6,7 @@ and so does all that follows it there, until something needs the result.
 
 import ctypes
 import os
+import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
@@ -34,6 +35,9 @@ _retired: deque[tuple[int, int]] = deque()  # Freed memory that queued work may 
 
 
 class Queue:
+    # On the class, since module globals may be gone when the last array dies at exit.
+    _is_exiting = staticmethod(sys.is_finalizing)
+
     def __init__(self, device: int) -> None:
         self.device = device
         self.work: deque[Work] = deque()
@@ -66,6 +70,8 @@ class Queue:
 
     def release(self, address: int, size: int) -> None:
         """Spoil memory in this queue's order, as its next owner would from CuPy's pool."""
+        if self._is_exiting():
+            return
         with _lock:
             if not _busy:
                 _libc.free(address)
