@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hybrid.core.context import Context
 from hybrid.core.errors import FormatError
 from hybrid.formats import params as params_file
+from hybrid.formats import weights
 from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
 
@@ -23,11 +24,14 @@ class CheckpointMismatchError(FormatError, AssertionError):
 def save_parameters(
     self: Block, filename: str | os.PathLike[str], deduplicate: bool = False
 ) -> None:
-    """Save parameters under their attribute paths. `deduplicate` saves a shared one once."""
+    """Save parameters under their attribute paths. `deduplicate` saves a shared one once.
+
+    A name that ends in `.safetensors` gets that format, and any other MXNet's `.params`.
+    """
     named = self._collect_params_with_prefix()
     if deduplicate:
         named = {name: parameter for parameter, name in {p: n for n, p in named.items()}.items()}
-    params_file.save(filename, {name: parameter._reduce() for name, parameter in named.items()})
+    weights.save(filename, {name: parameter._reduce() for name, parameter in named.items()})
 
 
 def save_params(self: Block, filename: str | os.PathLike[str]) -> None:
@@ -45,7 +49,7 @@ def load_parameters(
     dtype_source: str = "current",
 ) -> None:
     """Load what `save_parameters`, `save_params` or `export` wrote. A failure changes nothing."""
-    stored = params_file.load(filename)
+    stored = weights.load(filename)
     if not isinstance(stored, dict):
         if stored:
             raise FormatError(f"{filename} holds a list of arrays, which have no names")

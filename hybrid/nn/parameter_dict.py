@@ -11,6 +11,7 @@ import numpy as np
 from hybrid.core.context import Context
 from hybrid.core.dtypes import as_dtype
 from hybrid.formats import params as params_file
+from hybrid.formats import weights
 from hybrid.formats.atomic import FileName
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer
@@ -132,10 +133,10 @@ class ParameterDict:
             setattr(param, name, value)
 
     def save(self, filename: FileName, strip_prefix: str = "") -> None:
-        """Write all to a `.params` file, under their names less `strip_prefix`."""
+        """Write all to a `.params` or `.safetensors` file, by name less `strip_prefix`."""
         self._require_prefix(strip_prefix, "strip_prefix")
         arrays = {name.removeprefix(strip_prefix): param._reduce() for name, param in self.items()}
-        params_file.save(filename, arrays)
+        weights.save(filename, arrays)
 
     def load(
         self,
@@ -147,12 +148,14 @@ class ParameterDict:
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        """`load_dict` for the contents of a `.params` file."""
-        saved = params_file.load(filename)
-        if saved and not isinstance(saved, dict):
-            raise ParameterMismatchError(f"the arrays in {os.fspath(filename)} have no names")
+        """`load_dict` for the contents of a `.params` or `.safetensors` file."""
+        saved = weights.load(filename)
+        if not isinstance(saved, dict):
+            if saved:
+                raise ParameterMismatchError(f"the arrays in {os.fspath(filename)} have no names")
+            saved = {}
         options = (restore_prefix, filename, cast_dtype, dtype_source)
-        self.load_dict(saved or {}, ctx, allow_missing, ignore_extra, *options)
+        self.load_dict(saved, ctx, allow_missing, ignore_extra, *options)
 
     def load_dict(
         self,
