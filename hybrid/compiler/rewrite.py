@@ -101,6 +101,18 @@ def transpose_factors(build: Rewriter, node: Node) -> Node | None:
     return build(y.primitive, build(flip, b), build(flip, a))
 
 
+@rule(p.Matmul)
+def multiply_and_sum(build: Rewriter, node: Node) -> Node | None:
+    """a @ b -> sum(a * b) for integers, which have no template."""
+    a, b = node.inputs
+    if node.dtype.kind not in "iu":
+        return None
+    rows, columns = build(p.Reshape((*a.shape, 1)), a), (b.shape[0], 1, *b.shape[1:])
+    terms = build(p.mul, rows, build(p.Reshape(columns), b))
+    total = terms if a.shape[2] == 1 else build(p.Reduce("sum", (2,)), terms)
+    return build(p.Reshape(node.shape), total)
+
+
 @rule(p.Formula, p.Cast)
 def fold_constants(build: Rewriter, node: Node) -> Node | None:
     """f(2, 3) -> its value. Larger constants are worked out once by `hoist`."""

@@ -64,6 +64,9 @@ class Methods:
     __le__ = _binary("broadcast_lesser_equal", "_lesser_equal_scalar")
     __hash__ = object.__hash__
 
+    def __matmul__(self, other: Any) -> Any:
+        return self._call("matmul", self, other)
+
     def __neg__(self) -> Any:
         return self._call("negative", self)
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 from typing import Any as _Any
 
+import hybrid.symbol.trace as _  # noqa: F401  Loaded later, it would hide the operator `trace`.
 from hybrid.ops import namespace as _namespace
 from hybrid.symbol import control as _control
 from hybrid.symbol.symbol import Group, Symbol, var
