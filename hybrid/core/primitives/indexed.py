@@ -11,6 +11,7 @@ from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.dtypes import FLOAT16, FLOAT32, INT64, is_float
 from hybrid.core.errors import IndexRangeError, OperandError, user_line
 from hybrid.core.primitives import elementwise as e
+from hybrid.core.primitives.gradient import detach
 from hybrid.core.primitives.movement import broadcast, reshape
 from hybrid.core.primitives.reduction import reduce
 from hybrid.core.value import Shape, Shaped, Spec, Value
@@ -99,9 +100,10 @@ class CheckRange(Primitive):
 
     def check(self, *extremes: Array) -> None:
         for index in (extreme.item() for extreme in extremes):
-            if index not in self.allowed:
+            if not self.allowed.start <= index < self.allowed.stop:
+                shown = int(index) if math.isfinite(index) else index
                 raise IndexRangeError(
-                    f"{self.operator}: index {index} is out of range for an axis of size "
+                    f"{self.operator}: index {shown} is out of range for an axis of size "
                     f"{self.allowed.stop}\n  at {self.line}"
                 )
 
@@ -112,10 +114,12 @@ def _clipped(index: Value, size: int) -> Value:
 
 def checked_index(index: Value, size: int, operator: str, from_end: bool = False) -> Value:
     """`index` as int64, raising if any is out of range. With `from_end`, -1 is the last."""
+    # Floats are judged as floats: what NaN or 1e30 becomes as an integer depends on the processor.
+    whole = e.trunc(detach(index)) if is_float(index.dtype) else e.cast(index, INT64)
     index = e.cast(index, INT64)
     if index.size == 0:
         return index
-    lowest, highest = (reduce(how, index, range(index.ndim)) for how in ("min", "max"))
+    lowest, highest = (reduce(how, whole, range(index.ndim)) for how in ("min", "max"))
     check = CheckRange(range(-size if from_end else 0, size), operator, user_line())
     return apply(
         check, e.where(index < 0, index + size, index) if from_end else index, lowest, highest
