@@ -57,14 +57,15 @@ class SplitFilterGrad(Primitive):
     splits: int
     winograd: int = 0  # The side of a tile of y, if the sums are made in Winograd's domain.
     on_tensor_cores: bool = False
+    stacked: int = 0  # If 3-D filters come as `stack_planes` makes them, their channels.
     kind = Kind.TEMPLATE
     name = "filtergrad"
 
     def infer(self, *inputs: Shaped) -> Spec:
         x, y = inputs
-        return Spec(
-            (self.splits * y.shape[1], x.shape[1] // self.groups, *self.window.size), x.dtype
-        )
+        channels, size = x.shape[1] // self.groups, self.window.size
+        one_filter = (self.stacked, *size[1:]) if self.stacked else (channels, *size)
+        return Spec((self.splits * y.shape[1], *one_filter), x.dtype)
 
     def is_depthwise(self, x: Shaped, y: Shaped) -> bool:
         return self.groups == x.shape[1] == y.shape[1] > 1
@@ -85,7 +86,8 @@ def to_templates(
                 return node_of(conv, inputs[0], *filters)
             case p.ConvFilterGrad(window, groups):
                 grad = divide(SplitFilterGrad(window, groups, 1), *inputs)
-                return summed_splits(node_of(grad, *inputs))
+                summed = summed_splits(node_of(grad, *inputs))
+                return _unstack_planes(summed, node.shape) if grad.stacked else summed
         return node.on(inputs)
 
     return graph.map(convert)
@@ -108,6 +110,24 @@ def summed_splits(parts: Node) -> Node:
         return parts
     shape = (parts.shape[0] // splits, *parts.shape[1:])
     return _reshaped(node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *shape))), shape)
+
+
+def stack_planes(filters: Node, stacked: int) -> Node:
+    """Grouped 3-D filters as 2-D ones of `stacked` channels: each plane's in turn, and zeros."""
+    groups, outputs, _, planes, *size = filters.shape
+    turned = node_of(p.Transpose((0, 1, 3, 2, 4, 5)), filters)
+    padded = (groups, outputs, planes, stacked // planes, *size)
+    if padded != turned.shape:
+        zero = node_of(p.Constant(bytes(filters.dtype.itemsize), filters.dtype))
+        zeros = node_of(p.Broadcast(padded), zero)
+        turned = node_of(p.UpdateSlice(p.whole(turned.shape)), zeros, turned)
+    return _reshaped(turned, (groups, outputs, stacked, *size))
+
+
+def _unstack_planes(filters: Node, shape: Shape) -> Node:
+    outputs, _, planes, *size = shape
+    padded = _reshaped(filters, (outputs, planes, filters.shape[1] // planes, *size))
+    return node_of(p.Slice(p.whole(shape)), node_of(p.Transpose((0, 2, 1, 3, 4)), padded))
 
 
 def _reshaped(x: Node, shape: Shape) -> Node:

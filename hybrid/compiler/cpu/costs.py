@@ -1,10 +1,10 @@
-"""The cost model for 3x3 convolutions. It counts in vector multiply-adds."""
+"""The cost model for 3x3 and d x 3 x 3 convolutions. It counts in vector multiply-adds."""
 
 from typing import NamedTuple
 
 from hybrid.compiler.cpu.geometry import Target
 from hybrid.compiler.cpu.host import level2_bytes
-from hybrid.compiler.cpu.winograd import PLAIN_TILES, count_tiles
+from hybrid.compiler.cpu.winograd import PLAIN_TILES, count_tiles, stacked_channels
 from hybrid.compiler.memory import ceil_div
 from hybrid.core import primitives as p
 from hybrid.core.value import Shaped
@@ -24,17 +24,19 @@ class Algorithm(NamedTuple):
 
 
 def suits_winograd(window: p.Window, groups: int, channels: int, target: Target) -> bool:
-    is_plain = (window.size, window.stride, window.dilate) == ((3, 3), (1, 1), (1, 1))
+    in_plane = window.size[-2:], window.stride[-2:], window.dilate[-2:]
+    is_plain = in_plane == ((3, 3), (1, 1), (1, 1)) and window.taps > 0
     return is_plain and groups == 1 and channels >= target.lanes
 
 
 def convolution_costs(
     target: Target, x: Shaped, window: p.Window, filters: int, is_stable: bool
 ) -> dict[Algorithm, float]:
-    vectors_in, vectors_out = ceil_div(x.shape[1], target.lanes), ceil_div(filters, target.lanes)
-    pairs = x.shape[1] * vectors_out
+    stacked = stacked_channels(target, x.shape[1], window)
+    vectors_in, vectors_out = ceil_div(stacked, target.lanes), ceil_div(filters, target.lanes)
 
     def cost(side: int, plain_filters: bool) -> float:
+        pairs = (stacked if side else x.shape[1] * window.taps // 9) * vectors_out
         tiles, points = count_tiles(x, window, side or 1), (side + 2) ** 2 if side else 9
         transform_in, transform_out = _TRANSFORM.get(side, (0, 0))
         # A short tile of rows waits for its loads.
@@ -47,7 +49,7 @@ def convolution_costs(
         return max(work, streaming) + _UNHIDDEN * min(work, streaming) + remade + packing
 
     choices = [Algorithm(), *(Algorithm(m, plain) for m in (2, 4) for plain in (False, True))]
-    if 36 * pairs * target.host.vector_bytes > _MOST_TRANSFORMED:
+    if 36 * stacked * vectors_out * target.host.vector_bytes > _MOST_TRANSFORMED:
         choices.remove(Algorithm(4))
     return {algorithm: cost(*algorithm) for algorithm in choices}
 
@@ -55,8 +57,9 @@ def convolution_costs(
 def filter_grad_costs(
     target: Target, x: Shaped, window: p.Window, filters: int
 ) -> dict[Algorithm, float]:
-    vectors_in, vectors_out = ceil_div(x.shape[1], target.lanes), ceil_div(filters, target.lanes)
-    costs = {Algorithm(): count_tiles(x, window, 1) * 9.0 * filters * x.shape[1] / target.lanes}
+    stacked, patch = stacked_channels(target, x.shape[1], window), x.shape[1] * window.taps
+    vectors_in, vectors_out = ceil_div(stacked, target.lanes), ceil_div(filters, target.lanes)
+    costs = {Algorithm(): count_tiles(x, window, 1) * filters * patch / target.lanes}
     for m, (transform, _) in _TRANSFORM.items():
         tiles = count_tiles(x, window, m)
         products = tiles * (m + 2) ** 2 + ceil_div(tiles, 64) * (_COLLECT[m] + 2 * (m + 2) ** 2)

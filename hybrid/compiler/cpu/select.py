@@ -13,9 +13,9 @@ from hybrid.compiler.cpu.geometry import Target
 from hybrid.compiler.cpu.host import Host
 from hybrid.compiler.cpu.products import filter_grad_blocks
 from hybrid.compiler.cpu.steps import task_count
-from hybrid.compiler.cpu.winograd import count_tiles, grad_tasks
+from hybrid.compiler.cpu.winograd import count_tiles, grad_tasks, stacked_channels
 from hybrid.compiler.memory import ceil_div, round_up
-from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, to_templates
+from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, stack_planes, to_templates
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive
 from hybrid.core.graph import Graph, Node, node_of
@@ -74,6 +74,8 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
         if may_transform and suits:
             estimates = costs.filter_grad_costs(target, x, grad.window, y.shape[1])
             grad = replace(grad, winograd=choose(problem_of(grad, x, y), estimates).winograd)
+        if grad.winograd and len(grad.window.size) == 3:
+            grad = replace(grad, stacked=stacked_channels(target, x.shape[1], grad.window))
         return replace(grad, splits=_count_splits(target, grad, x, y))
 
     graph = to_templates(graph, divide)
@@ -97,6 +99,8 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
             if costs.suits_winograd(window, conv.groups, x.shape[1], target):
                 estimates = costs.convolution_costs(target, x, window, conv.channels, is_stable)
                 algorithm = choose(problem_of(conv, x), estimates)
+            if algorithm.winograd and len(window.size) == 3:
+                filters = [stack_planes(filters[0], stacked_channels(target, x.shape[1], window))]
         side, is_plain = algorithm
         pack = Pack(target.lanes, 0 if is_plain else side, by_channel=is_plain)
         chosen = replace(conv, winograd=side, plain_filters=is_plain)
@@ -109,7 +113,7 @@ def _count_splits(target: Target, grad: SplitFilterGrad, x: Node, y: Node) -> in
     positions = y.shape[0] * math.prod(y.shape[2:])
     most = positions // 256
     if grad.winograd:
-        divided = grad_tasks(target, x.shape[1], y.shape[1])
+        divided = grad_tasks(target, grad.stacked or x.shape[1], y.shape[1])
         tasks = divided.per_split
         most = 1 if divided.is_shared else count_tiles(x, grad.window, grad.winograd) // 32
     elif grad.is_depthwise(x, y):

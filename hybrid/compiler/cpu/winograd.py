@@ -11,7 +11,7 @@ from hybrid.compiler.cpu.steps import Data, Step, even_block, struct
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.memory import ceil_div, round_up
 from hybrid.compiler.structs import Struct
-from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
+from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, in_three_axes, one_tap
 from hybrid.compiler.views import View, coalesce, new_view
 from hybrid.core import primitives as p
 from hybrid.core.value import Shaped
@@ -22,7 +22,14 @@ _SHARED_BYTES = 8 << 20  # Of tiles at once, so that they stay in a last-level c
 
 
 def count_tiles(x: Shaped, window: p.Window, m: int) -> int:
-    return x.shape[0] * math.prod(ceil_div(n, m) for n in window.positions)
+    *planes, height, width = window.positions
+    return x.shape[0] * math.prod(planes) * ceil_div(height, m) * ceil_div(width, m)
+
+
+def stacked_channels(target: Target, channels: int, window: p.Window) -> int:
+    """The channels of a tile: the input's for each tap in depth, starting on whole vectors."""
+    taps = math.prod(window.size[:-2])
+    return channels if taps == 1 else taps * round_up(channels, target.lanes)
 
 
 class _Blocks(NamedTuple):
@@ -42,15 +49,24 @@ class _Blocks(NamedTuple):
     def size(self, channels: int) -> int:
         return ceil_div(channels, self.width) * (self.m + 2) ** 2 * self.point_step
 
-    def struct(self, image: View, window: p.Window, is_input: bool, shared: View) -> Struct:
-        down, across = (ceil_div(n, self.m) for n in window.positions)
+    def struct(self, image: View, window: p.Window, shared: View) -> Struct:
+        down, across = (ceil_div(n, self.m) for n in window.positions[-2:])
+        axes, channels = (
+            in_three_axes(window),
+            stacked_channels(self.target, image.shape[1], window),
+        )
         return struct(
             "tiles.h",
             "Tiles",
             image=image_struct(image),
-            extents=image.shape[2:],
-            pad=window.pad if is_input else (0, 0),
-            channels=image.shape[1],
+            extents=axes["extents"],
+            pad=axes["pad"],
+            planes=axes["positions"][0],
+            stride=axes["stride"][0],
+            dilate=axes["dilate"][0],
+            channels=channels,
+            tap_channels=channels // axes["size"][0],
+            filled=image.shape[1],
             m=self.m,
             down=down,
             across=across,
@@ -65,7 +81,8 @@ class _Blocks(NamedTuple):
 def winograd_steps(
     target: Target, conv: PhasedConv, x: View, packed: View, body: Body
 ) -> list[Step]:
-    m, window, channels, cols = conv.winograd, conv.phases[0].window, x.shape[1], conv.channels
+    m, window, cols = conv.winograd, conv.phases[0].window, conv.channels
+    channels = stacked_channels(target, x.shape[1], window)
     tiles, points, lanes = count_tiles(x, window, m), (m + 2) ** 2, target.lanes
     panels, tile_rows = ceil_div(cols, target.panel), target.tile_rows
     width = even_block(channels, _PLAIN_CHANNELS if conv.plain_filters else channels + lanes, lanes)
@@ -86,8 +103,8 @@ def winograd_steps(
     arguments = struct(
         "winograd.c",
         "Winograd",
-        inputs=inputs.struct(x, window, True, shared),
-        positions=window.positions,
+        inputs=inputs.struct(x, window, shared),
+        positions=window.positions[-2:],
         filters=packed,
         multiply=target.multiply,
         store=store_by_position(body),
@@ -137,7 +154,8 @@ def grad_tasks(target: Target, channels: int, filters: int) -> GradTasks:
 def winograd_grad_steps(
     target: Target, grad: SplitFilterGrad, x: View, y: View, body: Body
 ) -> list[Step]:
-    m, channels, filters, lanes = grad.winograd, x.shape[1], y.shape[1], target.lanes
+    m, filters, lanes = grad.winograd, y.shape[1], target.lanes
+    channels = stacked_channels(target, x.shape[1], grad.window)
     tiles, points = count_tiles(x, grad.window, m), (m + 2) ** 2
     tasks = grad_tasks(target, channels, filters)
     if tasks.is_shared:
@@ -161,8 +179,8 @@ def winograd_grad_steps(
     last_width = round_up((filters - 1) % tasks.block_filters + 1, lanes)
     is_flat = len(coalesce(body.shape, (1, 2, 3), body.views)) == 1
     common = {
-        "inputs": inputs.struct(x, grad.window, True, x_shared),
-        "outputs": outputs.struct(y, grad.window, False, y_shared),
+        "inputs": inputs.struct(x, grad.window, x_shared),
+        "outputs": outputs.struct(y, one_tap(y.shape[2:]), y_shared),
         "multiply": target.multiply,
         "store": store_hook(body, (0,), 1, 2, 3) if is_flat else store_hook(body, (0, 1, 2), 3),
         "is_flat": is_flat,

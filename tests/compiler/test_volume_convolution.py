@@ -1,0 +1,38 @@
+"""3-D convolution in Winograd's domain, plane by plane."""
+
+import pytest
+from compiler.test_heavy import check
+
+import hybrid as mx
+from hybrid import nd, nn
+from hybrid.compiler.cpu import CpuBackend, winograd
+
+
+@pytest.mark.parametrize("algorithm", [(2, False), (4, False), (4, True)])
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((2, 16, 4, 9, 10), 32, {"kernel": (3, 3, 3), "pad": (1, 1, 1)}),
+        ((1, 83, 3, 6, 7), 70, {"kernel": (3, 3, 3), "pad": (2, 0, 1)}),
+        ((2, 21, 3, 5, 9), 17, {"kernel": (1, 3, 3)}),
+        ((2, 18, 7, 5, 5), 19, {"kernel": (2, 3, 3), "stride": (2, 1, 1), "dilate": (3, 1, 1)}),
+    ],
+)
+def test_values_and_gradients(rng, monkeypatch, algorithm, image, filters, options):
+    def forced(problem, estimates):
+        return min(estimates, key=lambda x: (x.winograd != algorithm[0], x != algorithm))
+
+    monkeypatch.setattr(CpuBackend.__init__, "__defaults__", (forced,))
+    monkeypatch.setattr(winograd, "_SHARED_BYTES", 0)  # So that tiles take several steps.
+
+    def function(F, x, w):
+        return F.Convolution(x, w, num_filter=filters, no_bias=True, **options)
+
+    check(function, [image, (filters, image[1], *options["kernel"])], mx.cpu(), rng)
+
+
+def test_the_cost_model_takes_it_for_an_ordinary_layer():
+    layer, x = nn.Conv3D(32, 3, padding="same"), nd.ones((1, 32, 8, 16, 16))
+    layer.initialize()
+    templates = [kernel.template for kernel in layer.plan(x).kernels if kernel.template]
+    assert [template.primitive.winograd for template in templates] == [4]
