@@ -39,7 +39,9 @@ class Dense(HybridBlock):
             self.bias: Parameter | None = None
             if use_bias:
                 self.bias = self.params.get("bias", shape=(units,), init=bias_initializer, **common)
-            self.act = optional_activation(activation)
+            self.act = optional_activation(activation, 1 if flatten else -1, units)
+        if self.act is not None:
+            self.act.cast(dtype)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         options = {"num_hidden": self._units, "no_bias": bias is None, "flatten": self._flatten}

@@ -2,11 +2,12 @@
 
 `strides` defaults to `pool_size`, and `ceil_mode` keeps windows that reach past the end. The order
 of `layout` and `ceil_mode` differs between these classes exactly as it does in MXNet.
+`padding` is in numbers, or is named as for a convolution.
 """
 
 from typing import Any, ClassVar
 
-from hybrid.nn.layers.spatial import Sizes, SpatialLayer
+from hybrid.nn.layers.spatial import Padding, Sizes, SpatialLayer
 
 
 class _Pooling(SpatialLayer):
@@ -16,16 +17,20 @@ class _Pooling(SpatialLayer):
         self,
         pool_size: Sizes = 2,
         strides: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         layout: str | None = None,
         ceil_mode: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        kernel = self._per_axis("pool_size", pool_size, least=1)
+        if_even = "To keep the windows that reach past the end, use ceil_mode=True"
+        if ceil_mode and isinstance(padding, str) and padding == "same":
+            raise ValueError(f"{type(self).__name__}: padding='same' cannot have ceil_mode=True")
         self._kwargs: dict[str, Any] = {
-            "kernel": self._per_axis("pool_size", pool_size, least=1),
+            "kernel": kernel,
             "stride": self._per_axis("strides", pool_size if strides is None else strides, least=1),
-            "pad": self._per_axis("padding", padding, least=0),
+            "pad": self._padding("padding", padding, kernel, if_even),
             "global_pool": False,
             "pool_type": self._pool_type,
             "layout": self._checked_layout(layout),
@@ -69,12 +74,30 @@ class MaxPool3D(_Pooling):
         self,
         pool_size: Sizes = 2,
         strides: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         ceil_mode: bool = False,
         layout: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(pool_size, strides, padding, layout, ceil_mode, **kwargs)
+
+
+class SumPool1D(_Pooling):
+    """The sum of each window of `(batch, channels, width)`."""
+
+    _rank, _pool_type = 1, "sum"
+
+
+class SumPool2D(_Pooling):
+    """The sum of each window of `(batch, channels, height, width)`."""
+
+    _rank, _pool_type = 2, "sum"
+
+
+class SumPool3D(_Pooling):
+    """The sum of each window of `(batch, channels, depth, height, width)`."""
+
+    _rank, _pool_type = 3, "sum"
 
 
 class _AvgPooling(_Pooling):
@@ -86,7 +109,7 @@ class _AvgPooling(_Pooling):
         self,
         pool_size: Sizes = 2,
         strides: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         ceil_mode: bool = False,
         layout: str | None = None,
         count_include_pad: bool = True,
@@ -105,7 +128,7 @@ class AvgPool1D(_AvgPooling):
         self,
         pool_size: Sizes = 2,
         strides: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         layout: str | None = None,
         ceil_mode: bool = False,
         count_include_pad: bool = True,

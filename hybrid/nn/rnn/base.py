@@ -9,6 +9,7 @@ from hybrid.core.state import state
 from hybrid.ndarray import NDArray
 from hybrid.nn.block import Block
 from hybrid.nn.hybrid_block import HybridBlock
+from hybrid.nn.layers.activations import activate
 from hybrid.nn.rnn import sequences
 from hybrid.nn.rnn.memory import Memory
 from hybrid.nn.rnn.sequences import StateInfo
@@ -111,7 +112,7 @@ class RecurrentCell(Block):
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         """Apply an activation, given as a name, a block or a function."""
         if isinstance(activation, str):
-            return F.Activation(inputs, act_type=activation, **kwargs)
+            return activate(F, inputs, activation, **kwargs)
         return activation(inputs)
 
 

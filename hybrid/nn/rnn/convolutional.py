@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid.nn.layers.spatial import Sizes, SpatialLayer
+from hybrid.nn.layers.activations import check_elementwise
+from hybrid.nn.layers.spatial import Padding, Sizes, SpatialLayer
 from hybrid.nn.parameter import Init
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.rnn.cells import GatedCell, GRUStep, LSTMStep, PlainStep
 from hybrid.nn.rnn.sequences import StateInfo
+from hybrid.ops.windows import spans
 
 
 class _ConvCell(GatedCell, SpatialLayer):
-    """`input_shape` is that of one sample at one step. `h2h_kernel` is odd, to keep the size."""
+    """`input_shape` is that of one sample at one step. `h2h_kernel` is odd, to keep the size.
+
+    `i2h_pad` is in numbers, or is "valid", "same" or "full".
+    """
 
     def __init__(
         self,
@@ -19,7 +24,7 @@ class _ConvCell(GatedCell, SpatialLayer):
         hidden_channels: int,
         i2h_kernel: Sizes,
         h2h_kernel: Sizes,
-        i2h_pad: Sizes = 0,
+        i2h_pad: Padding = 0,
         i2h_dilate: Sizes = 1,
         h2h_dilate: Sizes = 1,
         i2h_weight_initializer: Init | None = None,
@@ -32,6 +37,8 @@ class _ConvCell(GatedCell, SpatialLayer):
         params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
+        if isinstance(activation, str):
+            check_elementwise(activation)
         self._conv_layout, self._activation = self._checked_layout(conv_layout), activation
         self._channel_axis = self._conv_layout.index("C")
         self._hidden_channels, self._input_shape = hidden_channels, tuple(input_shape)
@@ -44,13 +51,19 @@ class _ConvCell(GatedCell, SpatialLayer):
         h2h = self._window("h2h", h2h_kernel, h2h_dilate)
         if any(size % 2 == 0 for size in h2h["kernel"]):
             raise ValueError(f"{type(self).__name__}: h2h_kernel must be odd, got {h2h_kernel}")
-        i2h["pad"] = self._per_axis("i2h_pad", i2h_pad, least=0)
-        h2h["pad"] = tuple(reach // 2 for reach in _reach(h2h))
+        i2h_spans, h2h_spans = (spans(w["kernel"], w["dilate"]) for w in (i2h, h2h))
+        i2h["pad"] = self._padding("i2h_pad", i2h_pad, i2h_spans, "Give the padding in numbers")
+        h2h["pad"] = tuple(span // 2 for span in h2h_spans)
         self._windows = {"i2h": i2h, "h2h": h2h}
         extents = list(input_shape)
         self._in_channels = extents.pop(self._channel_axis - 1)
-        axes = zip(extents, i2h["pad"], _reach(i2h), strict=True)
-        self._extents = [extent + 2 * pad - reach for extent, pad, reach in axes]
+        axes = zip(extents, i2h["pad"], i2h_spans, strict=True)
+        self._extents = [extent + 2 * pad - span + 1 for extent, pad, span in axes]
+        if min(self._extents) < 1:
+            raise ValueError(
+                f"{type(self).__name__}: an i2h_kernel spanning {i2h_spans} does not fit in "
+                f"{tuple(extents)} padded by {i2h['pad']}"
+            )
         rows = self._gates * hidden_channels
         self._add_parameters(
             self._laid_out(rows, self._in_channels, i2h["kernel"]),
@@ -83,11 +96,6 @@ class _ConvCell(GatedCell, SpatialLayer):
     def __repr__(self) -> str:
         sizes = f"{self._in_channels} -> {self._gates * self._hidden_channels}"
         return f"{type(self).__name__}({sizes}, {self._activation}, {self._conv_layout})"
-
-
-def _reach(window: dict[str, tuple[int, ...]]) -> list[int]:
-    """The distance from a window's first tap to its last, on each axis."""
-    return [(size - 1) * gap for size, gap in zip(window["kernel"], window["dilate"], strict=True)]
 
 
 class _ConvRNNCell(PlainStep, _ConvCell):
