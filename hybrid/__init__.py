@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from hybrid import ndarray, nn, symbol
+from hybrid import ndarray, nn, onnx, symbol
 from hybrid import ndarray as nd
 from hybrid import symbol as sym
 from hybrid._version import VERSION as __version__
@@ -95,6 +95,7 @@ __all__ = [
     "np_array",
     "np_shape",
     "num_gpus",
+    "onnx",
     "operator",
     "optimizer",
     "random",

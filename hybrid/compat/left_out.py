@@ -139,9 +139,9 @@ FEATURES = (
         callables="autograd.get_symbol",
     ),
     Feature(
-        "ONNX conversion",
-        "Write the model with export(), and convert those files with MXNet's mx.onnx",
-        "onnx contrib.onnx",
+        "a list of the operators that ONNX takes",
+        "Export the model: one error names all that it cannot take",
+        callables="onnx.get_operator_support",
     ),
     Feature(
         "loading native kernels and operator libraries",

@@ -1,0 +1,110 @@
+"""The elementwise primitives in ONNX."""
+
+import math
+from collections.abc import Callable
+
+from hybrid.core.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from hybrid.onnx._exporting.draft import Draft, Tensor
+
+_SAME_NAME = (
+    "abs acos acosh add asin asinh atan atanh ceil cos cosh equal erf exp floor less log mul neg "
+    "sigmoid sin sinh sqrt sub tan tanh where"
+)
+_RENAMED = {
+    "both": "And",
+    "copy": "Identity",
+    "either": "Or",
+    "less_equal": "LessOrEqual",
+    "maximum": "Max",
+    "minimum": "Min",
+    "power": "Pow",
+}
+
+
+def _single(operator: str) -> Callable[..., Tensor]:
+    return lambda d, *inputs: d.add(operator, *inputs)
+
+
+def _unless_by_zero(d: Draft, operator: str, a: Tensor, b: Tensor) -> Tensor:
+    """Runtimes fail on an integer divisor of zero, where ours gives zero."""
+    if b.array is not None and b.array.all():
+        return d.add(operator, a, b)
+    is_zero = d.add("Equal", b, 0)
+    return d.add("Where", is_zero, 0, d.add(operator, a, d.add("Where", is_zero, 1, b)))
+
+
+def _divide(d: Draft, a: Tensor, b: Tensor) -> Tensor:
+    return d.add("Div", a, b) if is_float(a.dtype) else _unless_by_zero(d, "Div", a, b)
+
+
+def _modulo(d: Draft, a: Tensor, b: Tensor) -> Tensor:
+    if not is_float(a.dtype):
+        return _unless_by_zero(d, "Mod", a, b)
+    rest = d.add("Mod", a, b, fmod=1)  # It has the sign of `a`, and ours that of `b`.
+    is_opposed = d.add("Less", d.add("Mul", rest, d.add("Sign", b)), 0)
+    signed = d.add("Where", is_opposed, d.add("Add", rest, b), rest)
+    return d.add("Where", d.add("Equal", b, 0), 0, signed)
+
+
+def _hypot(d: Draft, a: Tensor, b: Tensor) -> Tensor:
+    squares = (d.add("Mul", x, x) for x in (d.cast(a, FLOAT64), d.cast(b, FLOAT64)))
+    return d.cast(d.add("Sqrt", d.add("Add", *squares)), a.dtype)
+
+
+def _sign(d: Draft, x: Tensor) -> Tensor:
+    """ONNX's own keeps NaN."""
+    return d.add("Sub", *(d.cast(d.add(test, x, 0), x.dtype) for test in ("Greater", "Less")))
+
+
+def _log1p(d: Draft, x: Tensor) -> Tensor:
+    """What rounding adds to 1 + x is taken off again, to first order."""
+    rounded = d.add("Add", x, 1)
+    error = d.add("Div", d.add("Sub", d.add("Sub", rounded, 1), x), rounded)
+    is_small = d.add("Less", d.add("Abs", x), 0.5)
+    return d.add("Sub", d.add("Log", rounded), d.add("Where", is_small, error, 0))
+
+
+def _expm1(d: Draft, x: Tensor) -> Tensor:
+    half = d.add("Tanh", d.add("Mul", x, 0.5))
+    near_zero = d.add("Div", d.add("Mul", half, 2), d.add("Sub", 1, half))
+    is_small = d.add("Less", d.add("Abs", x), 0.5)
+    return d.add("Where", is_small, near_zero, d.add("Sub", d.add("Exp", x), 1))
+
+
+def _softplus(d: Draft, x: Tensor) -> Tensor:
+    if x.dtype == FLOAT32:
+        return d.add("Softplus", x)
+    return d.add("Add", d.add("Relu", x), _log1p(d, d.add("Exp", d.add("Neg", d.add("Abs", x)))))
+
+
+def _random_bits(d: Draft, key: Tensor, counter: Tensor) -> Tensor:
+    """The runtime's own generator takes the place of ours."""
+    draws = d.add("RandomUniformLike", d.cast(counter, FLOAT64))
+    return d.cast(d.add("Mul", d.add("Sub", draws, 0.5), 2.0**64), INT64)
+
+
+def _top_bits(d: Draft, word: Tensor, count: Tensor) -> Tensor:
+    share = d.add("Add", d.add("Div", d.cast(word, FLOAT64), 2.0**64), 0.5)
+    return d.cast(d.add("Mul", share, d.add("Pow", 2, d.cast(count, FLOAT64))), INT64)
+
+
+FORMULAS: dict[str, Callable[..., Tensor]] = {
+    **{name: _single(name.title()) for name in _SAME_NAME.split()},
+    **{name: _single(operator) for name, operator in _RENAMED.items()},
+    "cbrt": lambda d, x: d.add("Mul", d.add("Sign", x), d.add("Pow", d.add("Abs", x), 1 / 3)),
+    "div": _divide,
+    "erfc": lambda d, x: d.add("Sub", 1, d.add("Erf", x)),
+    "expm1": _expm1,
+    "hypot": _hypot,
+    "log10": lambda d, x: d.add("Div", d.add("Log", x), math.log(10)),
+    "log1p": _log1p,
+    "log2": lambda d, x: d.add("Div", d.add("Log", x), math.log(2)),
+    "mod": _modulo,
+    "not_equal": lambda d, a, b: d.add("Not", d.add("Equal", a, b)),
+    "random_bits": _random_bits,
+    "relu": lambda d, x: d.add("Relu", x) if is_float(x.dtype) else d.add("Max", x, 0),
+    "sign": _sign,
+    "softplus": _softplus,
+    "top_bits": _top_bits,
+    "trunc": lambda d, x: d.add("Where", d.add("Less", x, 0), d.add("Ceil", x), d.add("Floor", x)),
+}

@@ -1,0 +1,171 @@
+"""Leaving axes free: tracing at several sizes, and checking that one graph serves them all."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from hybrid.core.dtypes import INT64
+from hybrid.core.value import Shape
+from hybrid.onnx._exporting.draft import Draft, Tensor
+from hybrid.onnx._exporting.merging import DependsOnSize, check_same_steps, merge
+from hybrid.onnx._exporting.sizes import Sizes
+from hybrid.onnx._exporting.tracing import Call, Prediction
+
+FreeAxes: TypeAlias = Sequence[Mapping[int, str]]  # For each input, a name for each free axis.
+Choice: TypeAlias = dict[str, int]  # A size for each name.
+
+# Steps from the example's size. The last is large, to pass bounds such as that of `x[:100]`.
+_STEPS = (10, 13, 21, 26, 36, 43, 1020)
+_LEAST_PROBES = 3
+
+
+@dataclass
+class _Probe:
+    choice: Choice
+    prediction: Prediction
+    draft: Draft
+
+
+@dataclass
+class General:
+    """A draft for any size, and the shapes of its outputs, with a name or None where free."""
+
+    draft: Draft
+    output_shapes: list[list[int | str | None]]
+
+
+def _example_sizes(shapes: Sequence[Shape], free: FreeAxes) -> Choice:
+    sizes: Choice = {}
+    for shape, axes in zip(shapes, free, strict=True):
+        for axis, name in axes.items():
+            if sizes.setdefault(name, shape[axis]) != shape[axis]:
+                raise ValueError(
+                    f"the axes named {name!r} have sizes {sizes[name]} and {shape[axis]}"
+                )
+    return sizes
+
+
+def _families(example: Choice, taken: set[int]) -> Iterator[list[Choice]]:
+    """Sizes to try: larger ones, then multiples, then smaller ones, for code that needs those.
+
+    They keep clear of sizes that are `taken`, since a step with nothing to do is left out.
+    """
+    count = len(example)
+    rules: list[Callable[[int, int, int], int]] = [
+        lambda size, k, i: size + _STEPS[k] + i * (k * k + 2),
+        lambda size, k, i: size * (2 + k + i * (k + 1) % 3),
+        lambda size, k, i: size - 1 - k * (i + 1) if size > 2 + k * (i + 1) else size + _STEPS[k],
+    ]
+    turns = [0, 1, 2, 6] if count == 1 else range(len(_STEPS))
+    for rule, stride in zip(rules, (lambda n: 2, lambda n: n, lambda n: 0), strict=True):
+        family = []
+        for k in turns:
+            choice: Choice = {}
+            for i, (name, size) in enumerate(example.items()):
+                new, gap = rule(size, k, i), stride(max(size, 1))
+                while gap and (new in taken or new in choice.values()):
+                    new += gap
+                choice[name] = new
+                taken = taken | {new}
+            family.append(choice)
+        yield family
+
+
+def generalize(
+    example: Prediction,
+    free: FreeAxes,
+    trace: Callable[[Sequence[Shape]], Prediction],
+    lower: Callable[[Prediction], Draft],
+) -> General:
+    shapes = [x.shape for x in example.inputs]
+    sizes = _example_sizes(shapes, free)
+    failures: list[Exception] = []
+
+    def probe(choice: Choice) -> _Probe | None:
+        resized = [
+            tuple(choice[axes[i]] if i in axes else n for i, n in enumerate(shape))
+            for shape, axes in zip(shapes, free, strict=True)
+        ]
+        try:
+            prediction = example if choice == sizes else trace(resized)
+        except Exception as error:  # The user's code may refuse a size in any way.
+            failures.append(error)
+            return None
+        return _Probe(choice, prediction, lower(prediction))
+
+    probes: list[_Probe] = []
+    taken = {n for call in example.calls for x in call.outputs for n in x.shape}
+    for family in _families(sizes, taken):
+        for found in filter(None, map(probe, family)):
+            if probes:
+                check_same_steps(probes[0].draft, found.draft)
+            probes.append(found)
+        if len(probes) >= _LEAST_PROBES + 2 * (len(sizes) - 1):
+            break
+    else:
+        reason = str(failures[0]).replace("\n ", "") if failures else "too few sizes can be tried"
+        raise OnlyOneSize(reason)
+
+    # At small sizes steps drop out, such as a sum over one element, so only operators are compared.
+    small = [probes[0].choice | {name: size} for name in sizes for size in (1, 2)]
+    unusual = []
+    for found in filter(None, map(probe, [sizes, *(c for c in small if c != sizes)])):
+        try:
+            check_same_steps(probes[0].draft, found.draft)
+            probes.append(found)
+        except DependsOnSize:
+            unusual.append(found.prediction)
+    for prediction in unusual:
+        _check_same_calls([found.prediction for found in probes], prediction)
+
+    names = {tuple(found.choice[name] for found in probes): name for name in sizes}
+    outputs = zip(*(found.prediction.outputs for found in probes), strict=True)
+    output_shapes: list[list[int | str | None]] = [
+        [
+            series[0] if len(set(series)) == 1 else names.get(series)
+            for series in zip(*(x.shape for x in nodes), strict=True)
+        ]
+        for nodes in outputs
+    ]
+    return General(merge([found.draft for found in probes]), output_shapes)
+
+
+class OnlyOneSize(Exception):
+    """The block itself fails at other sizes."""
+
+
+def _settings(call: Call) -> list[Any]:
+    values = (x if isinstance(x, tuple) else (x,) for x in call.attributes.values())
+    return list(itertools.chain.from_iterable(values))
+
+
+def _check_same_calls(usual: Sequence[Prediction], unusual: Prediction) -> None:
+    """Whatever is constant in the usual traces, or follows a formula, must do so in this one."""
+    predictions, sizes = [*usual, unusual], Sizes()
+
+    def follows(series: tuple[Any, ...], is_size: bool = False) -> bool:
+        if len(set(map(repr, series[:-1]))) == 1:
+            return repr(series[0]) == repr(series[-1])
+        if is_size:
+            sizes.note(series, Tensor(INT64), 0)
+            return True
+        if not all(isinstance(x, int | float) for x in series):
+            return False
+        is_whole = all(isinstance(x, int) for x in series)
+        return sizes.formula(series, None if is_whole else 1e-6) is not None
+
+    for nodes in zip(*(each.inputs for each in predictions), strict=True):
+        for series in zip(*(x.shape for x in nodes), strict=True):
+            follows(series, is_size=True)
+    for calls in itertools.zip_longest(*(each.calls for each in predictions)):
+        line = next((call.line for call in calls if call and call.line), None)
+        if None in calls or len({call.operator for call in calls}) > 1:
+            raise DependsOnSize(line)
+        settings = list(map(_settings, calls))
+        shapes = [[n for x in call.outputs for n in (len(x.shape), *x.shape)] for call in calls]
+        for lists, is_size in ((settings, False), (shapes, True)):
+            if len(set(map(len, lists))) > 1:
+                raise DependsOnSize(line)
+            if not all(follows(series, is_size) for series in zip(*lists, strict=True)):
+                raise DependsOnSize(line)
