@@ -35,6 +35,8 @@ from hybrid.nn.layers.pooling import (
     MaxPool3D,
 )
 from hybrid.nn.layers.rearranging import ReflectionPad2D
+from hybrid.nn.layers.tied import TransposedDense
+from hybrid.nn.scopes import NameScope, ParameterSharing
 from hybrid.nn.symbol_block import SymbolBlock
 
 __all__ = [
@@ -75,9 +77,12 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",
+    "NameScope",
     "PReLU",
+    "ParameterSharing",
     "ReflectionPad2D",
     "Sequential",
     "Swish",
     "SymbolBlock",
+    "TransposedDense",
 ]

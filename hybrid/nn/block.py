@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 import threading
 import warnings
@@ -19,13 +18,13 @@ from hybrid.nn.arguments import leaves_of, same_plain_value
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.revision import Revised
-from hybrid.symbol.names import Names, unique_name
+from hybrid.nn.scopes import Frame, Prefix, innermost, inside
+from hybrid.symbol.names import Names
 from hybrid.symbol.traced import Traced
 
 
 class _Scopes(threading.local):
     def __init__(self) -> None:
-        self.naming: list[Block] = []  # Blocks whose name_scope() is open.
         self.tracing: list[Block] = []  # Blocks whose forward pass is being traced.
         self.inferring: list[Block] = []  # Blocks whose own infer_shape() is running.
 
@@ -58,25 +57,19 @@ class Block(Revised):
     """The base of all layers and models. Define `forward`, and assign children as attributes."""
 
     _child_names: Names
+    _prefix_is_path = False
     _only_chains_children = False  # Such a block has no row in a summary.
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         self._empty_prefix = prefix == ""
-        parent = scopes.naming[-1] if scopes.naming else None
+        outer = innermost()
         if prefix is None:
-            hint = self._alias()
-            prefix = (
-                parent._child_names.get(None, hint)
-                if parent is not None
-                else unique_name(None, hint)
-            ) + "_"
+            prefix = outer.names.get(None, self._alias()) + "_"
         if params is not None:
-            self._params = ParameterDict(params.prefix, params)
-        elif parent is not None:
-            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+            self._params = ParameterDict._at(params._place, params)
         else:
-            self._params = ParameterDict(prefix)
-        self._prefix: str = prefix if parent is None else parent.prefix + prefix
+            self._params = ParameterDict._at(outer.parameters + prefix, outer.shared)
+        self._prefix, self._prefix_is_path = outer.blocks + prefix
         self._child_names = Names()
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
@@ -92,7 +85,7 @@ class Block(Revised):
 
     @property
     def name(self) -> str:
-        return self._prefix.removesuffix("_")
+        return self._prefix.removesuffix("/" if self._prefix_is_path else "_")
 
     @property
     def params(self) -> ParameterDict:
@@ -114,12 +107,10 @@ class Block(Revised):
         if self._empty_prefix:
             yield
             return
-        scopes.naming.append(self)
-        try:
-            with Names(self._prefix):
-                yield
-        finally:
-            scopes.naming.pop()
+        own, params = Prefix(self.prefix, self._prefix_is_path), self.params
+        frame = Frame(own, params._place, params._shared, self._child_names)
+        with inside(frame), Names(self._prefix):
+            yield
 
     if not TYPE_CHECKING:  # Hidden, so that type checkers still report unknown attributes.
 
@@ -179,8 +170,8 @@ class Block(Revised):
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """The parameters of this block and its children, or those whose names match `select`."""
         self._warn_of_hidden_blocks()
-        found = ParameterDict(self._params.prefix)
-        found.update({k: p for k, p in self.params.items() if not select or re.match(select, k)})
+        found = ParameterDict._at(self._params._place)
+        found.update(self.params._matching(select) if select else self.params)
         for child in self._children.values():
             found.update(child.collect_params(select))
         return found

@@ -26,12 +26,15 @@ def save_parameters(
 ) -> None:
     """Save parameters under their attribute paths. `deduplicate` saves a shared one once.
 
-    A name that ends in `.safetensors` gets that format, and any other MXNet's `.params`.
+    So it is in any case if scopes share it. A name that ends in `.safetensors` gets that format,
+    and any other MXNet's `.params`.
     """
     named = self._collect_params_with_prefix()
     if deduplicate:
         named = {name: parameter for parameter, name in {p: n for n, p in named.items()}.items()}
-    weights.save(filename, {name: parameter._reduce() for name, parameter in named.items()})
+    first = {parameter: name for name, parameter in reversed(named.items())}
+    kept = {n: p for n, p in named.items() if len(p._users) < 2 or first[p] == n}
+    weights.save(filename, {name: parameter._reduce() for name, parameter in kept.items()})
 
 
 def save_params(self: Block, filename: str | os.PathLike[str]) -> None:

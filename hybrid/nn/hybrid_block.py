@@ -12,7 +12,7 @@ from typing import Any
 from hybrid import ndarray, symbol
 from hybrid.compiler import Plan
 from hybrid.core.context import Context, current_context
-from hybrid.core.errors import is_library_file
+from hybrid.core.errors import OperandError, is_library_file
 from hybrid.core.state import state
 from hybrid.core.value import Shape
 from hybrid.ndarray import NDArray
@@ -24,6 +24,7 @@ from hybrid.nn.export import graph_of, trace_shapes, write_model
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.plans import PlanCache
+from hybrid.nn.sharing import explain_sharing
 from hybrid.ops import casting
 from hybrid.symbol.infer import infer_types
 from hybrid.symbol.symbol import is_shapeless
@@ -156,15 +157,19 @@ class HybridBlock(Block):
                 return self.hybrid_forward(symbol, *args, **kwargs, **variables)
         arrays = (leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, NDArray))
         ctx = next((array.context for array in arrays), None) or current_context()
-        if type(self).infer_shape is not HybridBlock.infer_shape:
-            self._infer_own_shapes(args)
-        parameters = {
-            name: _array_of(parameter, ctx) for name, parameter in self._reg_params.items()
-        }
-        with ctx:
-            if state.trace is None:
-                return self.hybrid_forward(ndarray, *args, **kwargs, **parameters)
-            return self._run_traced(args, kwargs | parameters)
+        try:
+            if type(self).infer_shape is not HybridBlock.infer_shape:
+                self._infer_own_shapes(args)
+            parameters = {
+                name: _array_of(parameter, ctx) for name, parameter in self._reg_params.items()
+            }
+            with ctx:
+                if state.trace is None:
+                    return self.hybrid_forward(ndarray, *args, **kwargs, **parameters)
+                return self._run_traced(args, kwargs | parameters)
+        except OperandError as error:
+            explain_sharing(error, self._reg_params.values())
+            raise
 
     def _infer_own_shapes(self, args: Sequence[Any]) -> None:
         # An override may call the inherited method, which comes back here.

@@ -19,6 +19,7 @@ from hybrid.core.value import Shape, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer
 from hybrid.nn.initializer import InitDesc, Initializer
+from hybrid.nn.own_optimizer import NO_OPTIMIZER, are_alike, checked_choice, described
 from hybrid.nn.revision import Revised
 from hybrid.symbol import Symbol
 from hybrid.symbol.graph import OpNode
@@ -73,8 +74,13 @@ class Parameter(Revised):
     A size of 0 in `shape` is unknown. With `allow_deferred_init`, `initialize()` then takes effect
     in the first forward pass. `grad_req` says whether a backward pass overwrites the gradient
     ("write"), adds to it ("add") or leaves it out ("null"). An optimizer multiplies its learning
-    rate by `lr_mult` and its weight decay by `wd_mult`.
+    rate by `lr_mult` and its weight decay by `wd_mult`. With an `optimizer`, a Trainer uses that
+    one in place of its own.
     """
+
+    _optimizer: Any = None
+    _declared_with: Any = None  # The optimizer that it was made with.
+    _users: tuple[str, ...] = ()  # The names by which scopes asked for it.
 
     def __init__(
         self,
@@ -89,6 +95,7 @@ class Parameter(Revised):
         differentiable: bool = True,
         stype: str = "default",
         grad_stype: str = "default",
+        optimizer: Any = None,
     ) -> None:
         super().__init__()
         for storage in {stype, grad_stype} - {"default"}:
@@ -104,6 +111,7 @@ class Parameter(Revised):
         self._arrays: dict[Context, NDArray] = {}
         self._postponed: _Postponed | None = None
         self._var: Symbol | None = None
+        self._optimizer = self._declared_with = checked_choice(optimizer)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
@@ -149,6 +157,29 @@ class Parameter(Revised):
         if req != self._grad_req:
             self._grad_req = req
             self._adopt(list(self._arrays.values()))
+
+    @property
+    def optimizer(self) -> Any:
+        """An Optimizer, a name, a name and a dict of arguments, or "none" for no updates.
+
+        None means the Trainer's.
+        """
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        old, new = self._optimizer, checked_choice(optimizer)
+        if len(self._users) > 1 and old and new and not are_alike(old, new):
+            raise ParameterMismatchError(
+                f"{' and '.join(map(repr, self._users))} share one parameter, which has "
+                f"{described(old)}, and cannot also have {described(new)}. To change it for all "
+                f"of them, set it to None first (at {user_line()})"
+            )
+        self._optimizer = new
+
+    @property
+    def _is_trained(self) -> bool:
+        return self._grad_req != "null" and self._optimizer != NO_OPTIMIZER
 
     def initialize(
         self,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
-from typing import Any
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,10 +16,12 @@ from hybrid.formats import params as params_file
 from hybrid.formats import weights
 from hybrid.formats.atomic import FileName
 from hybrid.ndarray import NDArray
-from hybrid.nn import initializer
+from hybrid.nn import initializer, scopes
+from hybrid.nn.own_optimizer import are_alike, checked_choice
 from hybrid.nn.parameter import Constant, Contexts, Init, Parameter, ParameterMismatchError
 
 _NAMES_SHOWN = 5
+_Kind = TypeVar("_Kind", bound=Parameter)
 
 
 def _listed(names: list[str]) -> str:
@@ -28,16 +32,31 @@ def _listed(names: list[str]) -> str:
 class ParameterDict:
     """Makes parameters whose names start with `prefix`, or finds them in `shared`."""
 
+    _is_path = False
+    _placed: int | None = None  # When a block made it, with the scopes of that time in its prefix.
+    _ignores_scopes = False
+    _aliases: Mapping[str, Parameter] = MappingProxyType({})  # By the names of other users.
+
     def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
         self._prefix, self._shared = prefix, shared
         self._params: dict[str, Parameter] = {}
+
+    @staticmethod
+    def _at(place: scopes.Prefix, shared: ParameterDict | None = None) -> ParameterDict:
+        made = ParameterDict(place.text, shared)
+        made._is_path, made._placed = place.is_path, next(scopes.clock)
+        return made
+
+    @property
+    def _place(self) -> scopes.Prefix:
+        return scopes.Prefix(self._prefix, self._is_path)
 
     def __repr__(self) -> str:
         lines = "".join(f"  {param}\n" for param in self.values())
         return f"{self._prefix} (\n{lines})".lstrip()
 
     def __getitem__(self, key: str) -> Parameter:
-        return self._params[key]
+        return self._params[key] if key in self._params else self._aliases[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._params)
@@ -63,31 +82,29 @@ class ParameterDict:
 
     def get(self, name: str, **kwargs: Any) -> Parameter:
         """The parameter `prefix + name`. A new one is made from `kwargs`; an old one must fit."""
-        name = self._prefix + name
-        param = self._find(name)
-        if param is None:
-            param = Parameter(name, **kwargs)
-        else:
+        name = self._full_name(name, declares=bool(kwargs))
+        if (param := self._find(name)) is not None:
             _reconcile(param, kwargs)
-        self._params[name] = param
-        return param
+            return self._hold(name, param)
+        if kwargs.get("optimizer") is None:
+            kwargs["optimizer"] = scopes.current_optimizer()
+        return self._declare(Parameter(name, **kwargs))
 
     def get_constant(self, name: str, value: Any = None) -> Constant:
         """The constant `prefix + name`. A new one holds `value`; an old one must equal it."""
-        name = self._prefix + name
+        name = self._full_name(name, declares=value is not None)
         param = self._find(name)
         if param is None:
             if value is None:
                 raise KeyError(f"there is no constant {name!r}; give a value to make one")
-            param = Constant(name, value)
-        elif not isinstance(param, Constant):
+            return self._declare(Constant(name, value))
+        if not isinstance(param, Constant):
             raise ParameterMismatchError(f"{name!r} exists, but is not a constant")
-        elif value is not None:
+        if value is not None:
             given = Constant(name, value).value.asnumpy()
             if not np.array_equal(given, param.value.asnumpy(), equal_nan=True):
                 raise ParameterMismatchError(f"the constant {name!r} exists with another value")
-        self._params[name] = param
-        return param
+        return self._hold(name, param)
 
     def update(self, other: ParameterDict | Mapping[str, Parameter]) -> None:
         """Add the parameters of `other`."""
@@ -98,6 +115,8 @@ class ParameterDict:
                     "prefixes, or share one parameter with params="
                 )
         self._params.update(other.items())
+        if isinstance(other, ParameterDict) and other._aliases:
+            self._aliases = {**self._aliases, **other._aliases}
 
     def initialize(
         self,
@@ -186,9 +205,39 @@ class ParameterDict:
             param._load_init(array, ctx, cast_dtype, dtype_source)
 
     def _find(self, name: str) -> Parameter | None:
-        if name in self._params or self._shared is None:
-            return self._params.get(name)
-        return self._shared._params.get(name)
+        holders = [self] if self._shared is None else [self, self._shared]
+        return next((x[name] for x in holders if name in x or name in x._aliases), None)
+
+    def _full_name(self, name: str, declares: bool) -> str:
+        """A NameScope that began after this dict was made takes the place of its prefix."""
+        plain, frame = self._prefix + name, scopes.innermost()
+        if frame.opened is None or self._ignores_scopes or (not declares and self._find(plain)):
+            return plain
+        if self._placed is None:
+            return frame.parameters.text + plain
+        return frame.parameters.text + name if self._placed < frame.opened else plain
+
+    def _declare(self, wanted: _Kind) -> _Kind:
+        name, ledger = wanted.name, scopes.current_ledger()
+        if ledger is None or self._ignores_scopes:
+            return self._hold(name, wanted)
+        return self._hold(name, cast(_Kind, ledger.declare(wanted)))
+
+    def _hold(self, name: str, param: _Kind) -> _Kind:
+        if (ledger := scopes.current_ledger()) is not None:
+            ledger.note(name)
+        if name in param._users and name != param.name:
+            self._aliases, name = {**self._aliases, name: param}, param.name
+        self._params[name] = param
+        return param
+
+    def _matching(self, pattern: str) -> ParameterDict:
+        """Those whose name matches, or the name by which a user of a shared one asked for it."""
+        found = ParameterDict()
+        found._aliases = {name: x for name, x in self._aliases.items() if re.match(pattern, name)}
+        also = set(found._aliases.values())
+        found._params = {k: x for k, x in self.items() if x in also or re.match(pattern, k)}
+        return found
 
     def _require_prefix(self, prefix: str, argument: str) -> None:
         if others := [name for name in self if not name.startswith(prefix)]:
@@ -219,6 +268,8 @@ def _reconcile(param: Parameter, wanted: Mapping[str, Any]) -> None:
         present = getattr(param, key)
         if key == "shape" or present is None:
             setattr(param, key, value)
+        elif key == "optimizer" and are_alike(present, checked_choice(value)):
+            continue
         elif present != (as_dtype(value) if key == "dtype" else value):
             raise ParameterMismatchError(
                 f"cannot share parameter {param.name!r}: its {key} is {present!r}, not {value!r}"

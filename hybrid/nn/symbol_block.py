@@ -28,6 +28,7 @@ class SymbolBlock(HybridBlock):
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
         super().__init__()
         self._prefix, self._params = "", ParameterDict("", params)
+        self._prefix_is_path, self._params._ignores_scopes = False, True  # The graph has names.
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             outputs = outputs[0]
         self._symbol = Group(list(leaves_of(outputs)))

@@ -106,6 +106,7 @@ class Snapshot:
     settings: dict[str, Any] = field(default_factory=dict)  # Empty if they were not asked for.
     scheduler: str = ""  # The name of its class, if there is one.
     schedule: dict[str, Any] = field(default_factory=dict)
+    own: list[Snapshot] = field(default_factory=list)  # Of the parameters' own optimizers.
 
     @staticmethod
     def of(optimizer: Optimizer, memories: Sequence[Memory], with_settings: bool) -> Snapshot:
@@ -117,11 +118,21 @@ class Snapshot:
         return taken
 
     def encode(self) -> bytes:
-        return states.encode(vars(self) | {"memories": [vars(memory) for memory in self.memories]})
+        return states.encode(self._tree())
+
+    def _tree(self) -> dict[str, Any]:
+        tree = vars(self) | {"memories": [vars(memory) for memory in self.memories]}
+        own = [snapshot._tree() for snapshot in tree.pop("own")]
+        return tree | {"own": own} if own else tree
 
     @staticmethod
     def decode(file: BinaryIO) -> Snapshot:
-        read: Snapshot = _checked(Snapshot, states.decode(file))
+        return Snapshot._from_tree(states.decode(file))
+
+    @staticmethod
+    def _from_tree(tree: Any) -> Snapshot:
+        read: Snapshot = _checked(Snapshot, {"own": []} | tree if isinstance(tree, dict) else tree)
+        read.own = list(map(Snapshot._from_tree, read.own))
         read.memories = [_checked(Memory, memory) for memory in read.memories]
         texts = (*read.names, *read.settings, *read.schedule)
         if not (

@@ -13,6 +13,7 @@ from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.symbol.trace import outside_trace
 from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
 from hybrid.train.optimizer import Optimizer, create
+from hybrid.train.own_optimizers import OwnOptimizers
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.update import updating_together
 from hybrid.train.updater import Updater
@@ -61,6 +62,7 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = float(options.get("rescale_grad", 1.0))
         self._updaters = [Updater(self._optimizer, 0)]
+        self._own = OwnOptimizers(self._params, self._optimizer)
         self._amp_loss_scaler: LossScaler | None = None
 
     @property
@@ -112,20 +114,24 @@ class Trainer:
         memories = [updater._memory().renumbered(indices) for updater in self._updaters]
         snapshot = Snapshot.of(self._optimizer, memories, with_settings=True)
         snapshot.names = [param.name for param in self._given]
+        snapshot.own = self._own.snapshots(indices)
         contents = snapshot.encode()
         with atomic_write(fname) as file:
             file.write(contents)
 
     def load_states(self, fname: FileName) -> None:
         """Go on from what `save_states` wrote, on any contexts. A refusal changes nothing."""
+        count = 1 if self._updates_once else max([1, *(len(x.list_ctx()) for x in self._params)])
         with open(fname, "rb") as file, loading(fname):
             snapshot = Snapshot.decode(file)
             indices = self._indices_of(snapshot.names)
             memories = [memory.renumbered(indices) for memory in snapshot.memories]
             weights = {index: (x.name, x.list_data()[0]) for index, x in self._trained()}
             memories[0].check_fits(weights, snapshot.preview(self._optimizer))
+            places = {index: place for place, index in indices.items()}
+            restore_own = self._own.restorer(snapshot.own, places, count)
             snapshot.restore(self._optimizer)
-        count = 1 if self._updates_once else max([1, *(len(x.list_ctx()) for x in self._params)])
+            restore_own()
         self._updaters = [Updater(self._optimizer, position) for position in range(count)]
         for position, updater in enumerate(self._updaters):
             updater._recall(memories[position if len(memories) == count else 0])
@@ -149,7 +155,7 @@ class Trainer:
         return [
             (index, param)
             for index, param in enumerate(self._params)
-            if param.grad_req != "null" and not param._is_deferred
+            if param._is_trained and not param._is_deferred
         ]
 
     def _prepare(self, batch_size: float, ignore_stale_grad: bool) -> None:
@@ -157,7 +163,7 @@ class Trainer:
         if not batch_size > 0:
             raise ValueError(f"batch_size must be positive, got {batch_size}")
         for param in () if ignore_stale_grad else self._params:
-            for array in param.list_data() if param.grad_req != "null" else ():
+            for array in param.list_data() if param._is_trained else ():
                 if not array._fresh_grad:
                     # A warning class, but raised: that is what MXNet does.
                     raise UserWarning(
@@ -201,7 +207,7 @@ class Trainer:
             if position == len(self._updaters):
                 self._updaters.append(Updater(self._optimizer, position))
             if array._fresh_grad:
-                self._updaters[position](index, param.grad(array.context), array)
+                self._apply(position, index, param.grad(array.context), array)
                 array._fresh_grad = False
 
     def _update_first(self, index: int, param: Parameter) -> bool:
@@ -210,10 +216,16 @@ class Trainer:
         if not any(array._fresh_grad for array in arrays):
             return False
         grad = param.grad(first.context) if self._has_summed else _summed_grad(param)
-        self._updaters[0](index, grad, first)
+        self._apply(0, index, grad, first)
         for array in arrays:
             array._fresh_grad = False
         return True
+
+    def _apply(self, position: int, index: int, grad: NDArray, weight: NDArray) -> None:
+        if self._own.serves(self._params[index]):
+            self._own.update(position, index, grad, weight)
+        else:
+            self._updaters[position](index, grad, weight)
 
 
 def _summed_grad(param: Parameter) -> NDArray:
