@@ -177,6 +177,7 @@ class Recorder:
         self.keys: list[int] = []  # Which inputs are random keys, in program order.
         self.values: list[Value] = []  # Every value that stands for one of the nodes.
         self.known: dict[Node, Value] = {}  # What has been worked out, so that none is twice.
+        self.checks: list[Node] = []  # Those that must run although nothing reads them.
 
     def lift(self, value: Value) -> Value:
         """A new input that stands for `value`."""
@@ -189,7 +190,10 @@ class Recorder:
         return Value(spec.shape, spec.dtype, ctx, node=node)
 
     def graph(self, outputs: Iterable[Value]) -> Graph:
-        return Graph(self.inputs, [node_behind(value) for value in outputs])
+        nodes = [node_behind(value) for value in outputs] or self.checks[:1]
+        for check in self.checks:  # A check hands on its first input, so it can guard any value.
+            nodes[0] = Node(check.primitive, (nodes[0], *check.inputs[1:]), nodes[0], True)
+        return Graph(self.inputs, nodes)
 
     def peek(self, values: Sequence[Value]) -> list[Value]:
         """The real numbers of these. An input that has only a shape counts as zeros."""

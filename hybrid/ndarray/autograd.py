@@ -1,13 +1,14 @@
 """Recording computations and differentiating them. The modes belong to the calling thread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybrid.core import primitives as p
+from hybrid.core.dtypes import is_float
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes, state
-from hybrid.core.value import Value
+from hybrid.core.value import Origin, Value
 from hybrid.ndarray.function import Function
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.tape import Variable, attach
@@ -25,6 +26,7 @@ __all__ = [
     "set_recording",
     "set_training",
     "train_mode",
+    "value_and_grad",
 ]
 
 
@@ -157,7 +159,8 @@ def grad(
             if port is None or port not in found:
                 raise MXNetError(
                     f"the heads were not computed from variable {i}, of shape {target.shape}. "
-                    f"Call attach_grad() on it before recording (at {user_line()})"
+                    "Call attach_grad() on it before recording, or use value_and_grad() "
+                    f"(at {user_line()})"
                 )
             gradient = found[port] or p.full_like(target, 0)
             if not create_graph:
@@ -166,6 +169,50 @@ def grad(
                 gradient = p.custom_gradient(gradient, _zero, target)
             results.append(NDArray._wrap(gradient))
     return results
+
+
+def value_and_grad(
+    function: Callable[..., Any], *inputs: Any, head_grads: Any = None
+) -> tuple[Any, list[Any]]:
+    """`function(*inputs)`, and the list of its gradients with respect to `inputs`.
+
+    It needs neither `record()` nor `attach_grad()`, and changes neither. While autograd records,
+    both results are on the tape, so a loss may use them. An unused input gets zeros.
+    """
+    for x in inputs or [None]:
+        if not isinstance(x, NDArray) or not is_float(x._spec.dtype):
+            given = x._spec.dtype if isinstance(x, NDArray) else type(x).__name__
+            raise TypeError(
+                f"value_and_grad takes arrays of floats, got {given} (at {user_line()})"
+            )
+    is_recorded = state.recording
+    # Copies, so that a use of the same array by any other route is no use of the variable.
+    variables = [x.copy() for x in inputs]
+    targets = [_on_tape(x) for x in variables]
+    with Modes(recording=True):
+        result = function(*variables)
+    heads = _listed(result)
+    if not all(isinstance(head, NDArray) for head in heads):
+        raise TypeError(f"the function must return an array or a list of them (at {user_line()})")
+    found: dict[Any, Value | None] = {}
+    if any(head._read().origin for head in heads):
+        ports = set(map(port_of, targets))
+        found = backpropagate(*_seeds(heads, head_grads), ports.__contains__, retain=True)
+    grads = [found.get(port_of(x)) or p.full_like(x, 0) for x in targets]
+    if is_recorded:
+        pairs = zip(grads, targets, strict=True)
+        grads = [g if g.origin else p.custom_gradient(g, _zero, x) for g, x in pairs]
+    else:
+        grads = list(map(p.detach, grads))
+        heads = [NDArray._wrap(p.detach(head._read())) for head in heads]
+        result = type(result)(heads) if isinstance(result, list | tuple) else heads[0]
+    return result, list(map(NDArray._wrap, grads))
+
+
+def _on_tape(array: NDArray) -> Value:
+    if array._read().origin is None:
+        array._storage.value = array._read().with_origin(Origin())
+    return array._read()
 
 
 def _zero(g: Value, target: Value) -> tuple[None]:

@@ -14,6 +14,7 @@ class Variable(Origin):
 
     def __init__(self, like: Value, adds: bool, grad: NDArray | None) -> None:
         super().__init__()
+        self.serial = -1  # Before all its readers, even those of a trace that is older than it.
         self._spec, self._ctx = Spec(like.shape, like.dtype), like.ctx
         self._adds, self._grad = adds, grad
         self.fresh = False  # Whether a backward pass has reached it since the last update.
@@ -43,9 +44,13 @@ def attach(array: NDArray, grad_req: str, grad: NDArray | None = None) -> None:
         raise ValueError(
             f"grad_req must be 'write', 'add' or 'null', got {grad_req!r} (at {user_line()})"
         )
-    if state.trace is not None:
-        state.trace.interrupt("attaches a gradient to an array")
+    if state.trace is not None and grad is not None:
+        state.trace.interrupt("calls mark_variables()")
+    if state.trace is not None and state.trace.attach_to_input(array, grad_req):
+        return
     value = array._read()
+    if state.trace is not None:  # A graph has its tape in its nodes, so the cut must be one.
+        value = p.detach(value)
     leaf = array._variable = (
         None if grad_req == "null" else Variable(value, grad_req == "add", grad)
     )

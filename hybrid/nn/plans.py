@@ -34,6 +34,10 @@ def _place_on_tape(value: Value) -> bool | None:
     return None if value.origin is None else value.origin.is_leaf
 
 
+def _is_own(array: NDArray) -> bool:
+    return array._storage.trace is not None
+
+
 class _Program:
     """A finished trace: a compiled function, and how to get its inputs and hand out its results."""
 
@@ -50,11 +54,15 @@ class _Program:
             (i, s) for i, s in enumerate(trace.sources) if s.written and s.role != "constant"
         ]
         self._writes = [(i, source.written_on_tape) for i, source in written]
+        self._attached = [(s.position, s.attached) for s in trace.sources if s.attached]
+        tracked = [value.origin is not None for value in trace.recorder.given]
+        for position, grad_req in self._attached:
+            tracked[position] = grad_req != "null"
         outputs = outputs + [source.storage.value for _, source in written]
         self.function = compiler.compile_function(
             trace.recorder.graph(outputs),
             trace.ctx,
-            tracked=[value.origin is not None for value in trace.recorder.given],
+            tracked=tracked,
             # What is worked out from these alone is kept for as long as they do not change.
             stable={s.position: s.array for s in others if s.role == "constant" or not s.written},
             **options,
@@ -80,6 +88,9 @@ class _Program:
         return inputs
 
     def run(self, arguments: list[NDArray], inputs: list[Value]) -> Any:
+        for position, grad_req in self._attached:
+            arguments[position].attach_grad(grad_req)
+            inputs[position] = arguments[position]._read()
         outputs = self.function(inputs)
         returned = len(outputs) - len(self._writes)
         if self._writes:
@@ -205,6 +216,8 @@ class PlanCache:
             del given, loan
             if not trace.broken and any(array.context is not ctx for array in arrays):
                 trace.interrupt("is given arrays on several devices")
+            if not trace.broken and any(array._variable for array in returned if _is_own(array)):
+                trace.interrupt("returns an array to which it attached a gradient")
             if not trace.broken:
                 outputs = [array._read() for array in returned]
                 del returned  # Whatever is alive after this, the user's code has kept.

@@ -20,7 +20,7 @@ from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dispatch import apply
 from hybrid.core.errors import user_line
-from hybrid.core.graph import Node, Recorder, node_behind
+from hybrid.core.graph import Graph, Node, Recorder, node_behind
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Origin, Value
 from hybrid.ndarray.ndarray import NDArray
@@ -49,6 +49,7 @@ class Source:
     variable: OpNode
     written: bool = False
     written_on_tape: bool = False
+    attached: str | None = None  # The `grad_req` that the code gave to `attach_grad`.
 
 
 class Trace:
@@ -161,9 +162,32 @@ class Trace:
         source.written, source.written_on_tape = True, source.written_on_tape or on_tape
         self.needs_distinct_inputs = True
 
+    def attach_to_input(self, array: NDArray, grad_req: str) -> bool:
+        """Whether `array` is an argument, which each call then attaches before it runs the plan."""
+        source = self._by_stand_in.get(array._live()._storage)
+        if source is None or source.role == "constant" or self.broken:
+            return False
+        if array._window is not None and array._storage.trace is self:
+            return False  # A view that the code made, as `detach()` does.
+        node = self.recorder.inputs[source.position]
+        steps = (node_behind(value) for value in self.recorder.values)
+        if source.role != "argument":
+            self.interrupt("attaches a gradient to an array that is no argument")
+        elif len(self._by_memory[source.array._storage]) > 1:
+            self.broke_on_shared_memory = True
+            self.interrupt("attaches a gradient to an argument that shares memory with another")
+        elif source.written or any(step.recorded and node in step.inputs for step in steps):
+            self.interrupt("attaches a gradient to an argument that it has already used")
+        else:
+            source.attached, self.needs_distinct_inputs = grad_req, True
+            source.boundary = None if grad_req == "null" else Boundary(is_leaf=True)
+            source.storage.value = source.storage.value.with_origin(source.boundary)
+        return not self.broken
+
     def will_differentiate(self, variables: Sequence[Value]) -> None:
         """A gradient with respect to an input must not miss a path that lies outside the block."""
         inputs: set[Origin | None] = {v.origin for v in variables if isinstance(v.origin, Boundary)}
+        inputs -= {s.boundary for s in self.sources if s.attached}  # These start here.
         if not inputs or self.broken:
             return
         self.needs_distinct_inputs = True
@@ -176,7 +200,7 @@ class Trace:
         """The real numbers of `array`. This ends the trace unless they are always the same."""
         value = array._read()
         if not self.broken:
-            graph = self.recorder.graph([value])
+            graph = Graph(self.recorder.inputs, [node_behind(value)])
             constants = {graph.inputs[s.position] for s in self.sources if s.role == "constant"}
             if not any(graph.uses(node) for node in graph.inputs if node not in constants):
                 return graph.evaluate(self.recorder.given, self.ctx)[0]
@@ -214,8 +238,12 @@ class Trace:
         state.trace, state.recorder, state.resumed = None, None, True
         self.recorder.materialize()
         for source in self.sources:
+            real = self.recorder.given[source.position]
+            if source.attached:
+                source.array.attach_grad(source.attached)
+                real = source.array._read()
             if source.boundary is not None:
-                source.boundary.inputs = (self.recorder.given[source.position],)
+                source.boundary.inputs = (real,)
             if source.written:
                 write_back(source.array, source.storage.value, source.written_on_tape)
         for reference in self._arrays:
@@ -236,7 +264,7 @@ class Trace:
         real = source.array
         array._storage = real._storage
         if array._window is None:
-            array._window, array._variable = real._window, real._variable
+            array.__dict__ = real.__dict__  # So a later attach_grad() reaches the caller's array.
         else:
             array._window.offset += 0 if real._window is None else real._window.offset
             array._window.base = None if source.written else real._storage.value
