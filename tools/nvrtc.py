@@ -41,7 +41,7 @@ class UnavailableError(RuntimeError):
 @functools.cache
 def available() -> bool:
     try:
-        _run_worker([], "sm_80", ())
+        _run_worker([], "sm_80", (), sys.executable)
     except UnavailableError:
         return False
     return True
@@ -52,15 +52,17 @@ def compile_report(source: str, arch: str, options: Sequence[str] = ()) -> Repor
     return compile_reports([source], arch, options)[0]
 
 
-def compile_reports(sources: Sequence[str], arch: str, options: Sequence[str] = ()) -> list[Report]:
-    """One report for each source, from one child process."""
+def compile_reports(
+    sources: Sequence[str], arch: str, options: Sequence[str] = (), python: str = sys.executable
+) -> list[Report]:
+    """One report for each source, from one child process. `python` may have another NVRTC."""
     if isinstance(sources, str) or isinstance(options, str):
         raise TypeError("sources and options must be sequences of strings, not strings")
     # For a virtual architecture NVRTC stops at PTX, and every figure would read as zero.
     if not re.fullmatch(r"sm_\d+[a-z]?", arch):
         raise ValueError(f"arch must be a real architecture such as 'sm_80', got {arch!r}")
     reports = []
-    for position, (ptx, log) in enumerate(_run_worker(sources, arch, options)):
+    for position, (ptx, log) in enumerate(_run_worker(sources, arch, options, python)):
         if ptx is None:
             raise CompileError(f"NVRTC refused source {position} for {arch}:\n{log}")
         reports.append(
@@ -80,10 +82,10 @@ def _largest(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
-def _run_worker(sources: Sequence[str], arch: str, options: Sequence[str]) -> Any:
+def _run_worker(sources: Sequence[str], arch: str, options: Sequence[str], python: str) -> Any:
     request = {"sources": list(sources), "arch": arch, "options": list(options)}
     worker = subprocess.run(
-        [sys.executable, __file__], input=json.dumps(request), capture_output=True, text=True
+        [python, __file__], input=json.dumps(request), capture_output=True, text=True
     )
     if worker.returncode != 0:
         raise RuntimeError(f"the NVRTC process ended with {worker.returncode}:\n{worker.stderr}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Application, Kind
-from hybrid.core.dtypes import FLOAT16, FLOAT32
+from hybrid.core.dtypes import FLOAT32, HALVES
 from hybrid.core.graph import Graph, Node, Recorder, input_like, node_behind
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes
@@ -88,6 +88,6 @@ def _is_worth_keeping(node: Node, in_memory: Collection[Node]) -> bool:
 
 
 def _only_shows(node: Node) -> bool:
-    """A view, or float16 widened, which a GPU's templates read as it is stored."""
-    widens = node.primitive == p.Cast(FLOAT32) and node.inputs[0].dtype == FLOAT16
+    """A view, or a 16-bit float widened, which a GPU's templates read as it is stored."""
+    widens = node.primitive == p.Cast(FLOAT32) and node.inputs[0].dtype in HALVES
     return widens or node.kind is Kind.VIEW

@@ -228,7 +228,9 @@ def compile_plan(graph: Graph, request: Request) -> Plan:
 
 def _compile_for_device(graph: Graph, request: Request) -> Plan:
     is_gpu = request.ctx.device_type == "gpu"
-    backend: Backend = CudaBackend(request.ctx, request.tf32) if is_gpu else CpuBackend()
+    backend: Backend = (
+        CudaBackend(request.ctx, request.tf32, request.tune) if is_gpu else CpuBackend()
+    )
     settings.show("trace", graph)
     if not any(node.primitive.kind in (Kind.OPAQUE, Kind.CHECK) for node in graph.nodes):
         return _CompiledPlan(graph, request, backend)

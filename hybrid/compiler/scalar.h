@@ -67,6 +67,14 @@ INLINE double poisson_variate(double seed, double rate) {
   }
 }
 
+// bfloat16 is the upper half of a float32. Being signed sets its type apart from float16's.
+INLINE float from_bfloat(short half) { return float_from_bits((unsigned)half << 16); }
+
+INLINE short to_bfloat(float x) {
+  const unsigned bits = bits_of_float(x), rounded = bits + 0x7fffu + (bits >> 16 & 1);
+  return (short)((x != x ? bits | 0x400000u : rounded) >> 16);
+}
+
 // float16 by integer arithmetic, which every processor has and compilers vectorise.
 #ifndef HAS_HALF_CONVERSIONS
 INLINE float from_half(unsigned half) {

@@ -22,6 +22,7 @@ from hybrid.compiler.cpu.table import Table
 from hybrid.compiler.outline import Outline, outline_of
 from hybrid.compiler.pipeline import Compiled, Part, Request, run_passes
 from hybrid.compiler.tuning import compile_tuned
+from hybrid.core.dtypes import as_dtype
 from hybrid.core.graph import Graph
 
 _FEWEST_NODES = 100  # Smaller graphs compile in a few milliseconds.
@@ -65,7 +66,7 @@ def _key(graph: Graph, request: Request, backend: CpuBackend) -> str:
         _compiler_digest(),
         backend.describe(),
         [stage for stage in settings.OPTIONAL_STAGES if not settings.is_enabled(stage)],
-        [(node.shape, node.dtype.char) for node in graph.inputs],
+        [(node.shape, node.dtype.name) for node in graph.inputs],
         outline_of(graph),
         sorted(request.stable),
         sorted(request.input_strides.items()),
@@ -89,7 +90,7 @@ def _encode(compiled: Compiled) -> bytes:
                 (units.setdefault(code.unit, len(units)), code.name, places)
                 for code, places in table.functions.items()
             ],
-            "allocated": [(size, dtype.char) for size, dtype in table.allocated],
+            "allocated": [(size, dtype.name) for size, dtype in table.allocated],
         }
         parts.append((fields, part.reads, part.private_strides))
     header = json.dumps((parts, list(units), compiled.hoisted, compiled.algorithms))
@@ -106,7 +107,7 @@ def _decode(content: bytes, backend: CpuBackend) -> Compiled:
             "words": own,
             "pointers": pointers,
             "functions": {Code(Unit(*units[i]), name): at for i, name, at in fields["functions"]},
-            "allocated": [(size, np.dtype(dtype)) for size, dtype in fields["allocated"]],
+            "allocated": [(size, as_dtype(dtype)) for size, dtype in fields["allocated"]],
         }
         executable = backend.load(Table(**fields | decoded))
         parts.append(Part(executable, reads, list(map(tuple, strides))))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive
-from hybrid.core.dtypes import FLOAT16, FLOAT32
+from hybrid.core.dtypes import FLOAT32, HALVES
 from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shape, Shaped, Spec
 
@@ -77,9 +77,9 @@ def to_templates(
     """`divide` gives a filter gradient the splits and the algorithm that suit the target."""
 
     def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
-        if node.kind is Kind.TEMPLATE and node.dtype == FLOAT16:
+        if node.kind is Kind.TEMPLATE and node.dtype in HALVES:
             wide = node_of(node.primitive, *[node_of(p.Cast(FLOAT32), x) for x in inputs])
-            return node_of(p.Cast(FLOAT16), convert(wide, wide.inputs))
+            return node_of(p.Cast(node.dtype), convert(wide, wide.inputs))
         match node.primitive:
             case p.Conv() | p.ConvInputGrad():
                 conv, filters = in_phases(node.primitive, inputs[1])

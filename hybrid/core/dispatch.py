@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.core.context import Array, Context, array_module, computing_on, current_context
-from hybrid.core.dtypes import is_float
+from hybrid.core.dtypes import FLOAT32, is_bfloat16, is_float
 from hybrid.core.errors import OperandError
 from hybrid.core.state import state
 from hybrid.core.value import Origin, Shaped, Spec, Value
@@ -80,16 +80,26 @@ class Application(Origin):
 EXECUTORS: dict[type[Primitive], Callable[[Primitive, Sequence[Value]], Array]] = {}
 
 
+_COMPUTING = (Kind.ELEMENTWISE, Kind.REDUCE, Kind.TEMPLATE, Kind.ROUTINE)
+
+
+def _compute_widened(primitive: Primitive, xp: Any, inputs: Sequence[Value]) -> Array:
+    """NumPy and CuPy have gaps in bfloat16, and NumPy would round a sum at every step."""
+    arrays = [x.read().astype(FLOAT32) if is_bfloat16(x.dtype) else x.read() for x in inputs]
+    return xp.asarray(primitive.compute(xp, *arrays))
+
+
 def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> Value:
     """Compute `primitive`, or add it to the graph being traced, and put it on the tape."""
     ctx = inputs[0].ctx if inputs else ctx or current_context()
-    tracked = False
+    tracked = has_bfloat16 = False
     for value in inputs:
         if value.ctx is not ctx:
             raise OperandError(
                 f"inputs are on {ctx} and on {value.ctx}; move one with as_in_context()"
             )
         tracked = tracked or value.origin is not None
+        has_bfloat16 = has_bfloat16 or (value.dtype is not FLOAT32 and is_bfloat16(value.dtype))
     shape, dtype = primitive.infer(*inputs)
     if state.recorder is not None:
         result = state.recorder.add(primitive, inputs, Spec(shape, dtype), ctx)
@@ -100,7 +110,9 @@ def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> V
         xp = array_module(ctx)
         executor = EXECUTORS.get(type(primitive))
         with computing_on(ctx):
-            if executor is None or (data := executor(primitive, inputs)) is None:
+            if has_bfloat16 and primitive.kind in _COMPUTING:
+                data = _compute_widened(primitive, xp, inputs).astype(dtype)
+            elif executor is None or (data := executor(primitive, inputs)) is None:
                 data = primitive.compute(xp, *[value.read() for value in inputs])
             if not shape:
                 data = xp.asarray(data)  # NumPy gives a scalar for rank 0.

@@ -1,5 +1,6 @@
 """The table of element types."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +15,8 @@ INT64: DType = np.dtype("int64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+# These are only stored, and computed with as float32. `bfloat16()` joins them when first used.
+HALVES = {FLOAT16}
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,30 @@ TRAITS: dict[DType, Traits] = {
     INT64: Traits(6, "long long", "long long"),
     BOOL: Traits(7, "unsigned char", "int"),
 }
-BY_FLAG = {traits.flag: dtype for dtype, traits in TRAITS.items()}
+_BFLOAT16 = Traits(
+    12, "short", "float", "f", "from_bfloat({})", "to_bfloat({})", "from_bfloat(to_bfloat({}))"
+)
+
+
+@functools.cache
+def bfloat16() -> DType:
+    """It enters the tables on demand, since its package takes a second to import."""
+    import ml_dtypes  # CuPy takes the same type.
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    TRAITS[dtype] = _BFLOAT16
+    HALVES.add(dtype)
+    return dtype
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def dtype_of_flag(flag: int) -> DType | None:
+    if flag == _BFLOAT16.flag:
+        return bfloat16()
+    return next((dtype for dtype, traits in TRAITS.items() if traits.flag == flag), None)
 
 
 def as_dtype(given: Any) -> DType:
@@ -51,13 +77,24 @@ def as_dtype(given: Any) -> DType:
     except (TypeError, ValueError, SyntaxError):
         dtype = None
     if dtype is None or dtype not in TRAITS:
-        known = ", ".join(dtype.name for dtype in TRAITS)
+        if str(given if dtype is None else dtype) == "bfloat16":
+            return bfloat16()
+        known = ", ".join(dict.fromkeys([*(dtype.name for dtype in TRAITS), "bfloat16"]))
         raise OperandError(f"dtype {given!r} is not supported; use one of {known}")
     return dtype
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def float_limits(dtype: DType) -> Any:
+    """As `np.finfo`, which does not know bfloat16."""
+    if not is_bfloat16(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 def math_dtype(dtype: DType) -> DType:

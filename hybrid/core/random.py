@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
-from hybrid.core.dtypes import FLOAT64, DType, math_dtype
+from hybrid.core.dtypes import FLOAT64, DType, float_limits, math_dtype
 from hybrid.core.primitives.elementwise import GOLDEN_GAMMA, MIXING_ROUNDS
 from hybrid.core.state import state
 from hybrid.core.value import Shape, Value, from_numpy
@@ -109,7 +109,7 @@ def bits(shape: Shape, ctx: Context) -> Value:
 
 def uniform(shape: Shape, dtype: DType, ctx: Context) -> Value:
     """Draws from [0, 1), in the type that `dtype` is computed in."""
-    digits = 53 if dtype == FLOAT64 else np.finfo(dtype).nmant + 1
+    digits = 53 if dtype == FLOAT64 else float_limits(dtype).nmant + 1
     return p.cast(p.top_bits(bits(shape, ctx), digits), math_dtype(dtype)) * 2.0**-digits
 
 

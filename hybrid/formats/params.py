@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.core.context import Context, cpu, gpu, num_gpus
-from hybrid.core.dtypes import BOOL, BY_FLAG, TRAITS, DType
+from hybrid.core.dtypes import BOOL, TRAITS, DType, dtype_of_flag
 from hybrid.core.errors import FormatError
 from hybrid.core.value import Shape, from_numpy
 from hybrid.formats.atomic import FileName, atomic_write
@@ -29,7 +29,7 @@ _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE = 0
 _SPARSE = {1: "row_sparse", 2: "csr"}
 _CPU, _GPU = 1, 2
-_UNSUPPORTED_TYPES = {8: "int16", 9: "uint16", 10: "uint32", 11: "uint64", 12: "bfloat16"}
+_UNSUPPORTED_TYPES = {8: "int16", 9: "uint16", 10: "uint32", 11: "uint64"}
 _HIGHEST_RANK = 32
 _SMALLEST_ARRAY = 20  # Bytes in the shortest header.
 
@@ -115,10 +115,10 @@ class _Reader:
     def _array(self, what: str) -> NDArray:
         shape = self._shape(what)
         device, device_id, flag = self._numbers("iii", what)
-        if flag not in BY_FLAG:
+        if (dtype := dtype_of_flag(flag)) is None:
             described = _UNSUPPORTED_TYPES.get(flag, f"number {flag}")
             raise FormatError(f"{what} has the type {described}, which is not supported")
-        host = self._elements(shape, BY_FLAG[flag], f"{what}, of shape {shape},")
+        host = self._elements(shape, dtype, f"{what}, of shape {shape},")
         ctx = gpu(device_id) if device == _GPU and 0 <= device_id < num_gpus() else cpu()
         return NDArray._wrap(from_numpy(host, ctx))
 

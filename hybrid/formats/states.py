@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from hybrid.core.context import cpu
-from hybrid.core.dtypes import TRAITS, as_dtype
+from hybrid.core.dtypes import TRAITS, as_dtype, bfloat16, is_bfloat16
 from hybrid.core.errors import FormatError
 from hybrid.core.value import from_numpy
 from hybrid.ndarray import NDArray
@@ -52,6 +52,9 @@ def _described(value: Any, arrays: list[Any], depth: int) -> Any:
     if depth < 0:
         raise TypeError(f"an optimizer's state cannot be saved if it nests over {_DEEPEST} deep")
     if isinstance(value, NDArray | np.ndarray | np.generic) and np.dtype(value.dtype) in TRAITS:
+        if isinstance(value, NDArray) and is_bfloat16(np.dtype(value.dtype)):
+            arrays.append(value.asnumpy().view(np.int16))  # Not every safetensors reads it back.
+            return {"bfloat16": len(arrays) - 1}
         arrays.append(value)
         return {"array" if isinstance(value, NDArray) else "numpy": len(arrays) - 1}
     if value is None or isinstance(value, bool | int | float | str):
@@ -104,9 +107,10 @@ def _rebuilt(node: Any, tensors: dict[str, Any], depth: int) -> Any:
     if depth < 0 or isinstance(node, list):
         raise ValueError("a bare list, or too deep a nesting")
     ((kind, content),) = node.items()
-    if kind in ("array", "numpy"):
+    if kind in ("array", "bfloat16", "numpy"):
         # Each array is taken once, so a small file cannot ask for many copies.
         stored = tensors.pop(str(content))
+        stored = stored.view(bfloat16()) if kind == "bfloat16" else stored
         host = stored.astype(as_dtype(stored.dtype))
         return host[()] if kind == "numpy" else NDArray._wrap(from_numpy(host, cpu()))
     if kind == "dict":

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, current_context, to_host, wait_for_devices
-from hybrid.core.dtypes import BOOL, INT64, as_dtype
+from hybrid.core.dtypes import BOOL, INT64, as_dtype, is_float
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shape, Value, from_numpy
@@ -359,7 +359,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         if given.dtype.kind in "OSU":  # Such as the fields of a text file.
             with contextlib.suppress(TypeError, ValueError):
                 given = given.astype(np.float64)
-        if given.dtype.kind not in "biuf":
+        if given.dtype.kind not in "biu" and not is_float(given.dtype):
             raise TypeError(f"nd.array needs real numbers, got {given.dtype} (at {user_line()})")
         host = np.array(given, as_dtype(dtype), order="C", ndmin=1)
     value = from_numpy(host, ctx)

@@ -96,6 +96,7 @@ def operand_positions(operator: Operator, names: Sequence[str], count: int) -> l
 class Policy:
     overrides: Mapping[str, Rule] = field(default_factory=dict)  # By `Operator.name`.
     conditions: Sequence[Condition] = CONDITIONS  # Calls that take float32 whatever their rule.
+    half: DType = FLOAT16
     scales_losses: bool = False
 
     def rule(self, operator: Operator, attributes: Attributes) -> Rule:
@@ -124,10 +125,10 @@ class Policy:
         types = {i: x.dtype for i in positions if (x := inputs[i]) is not None}
         present = set(types.values())
         is_by_peers = rule in (Rule.WIDEST, Rule.NARROWEST)
-        if FLOAT64 in present or (is_by_peers and not {FLOAT16, FLOAT32} <= present):
+        if FLOAT64 in present or (is_by_peers and not {self.half, FLOAT32} <= present):
             return {}
         is_widening = rule in (Rule.SINGLE, Rule.WIDEST)
-        source, target = (FLOAT16, FLOAT32) if is_widening else (FLOAT32, FLOAT16)
+        source, target = (self.half, FLOAT32) if is_widening else (FLOAT32, self.half)
         return {i: target for i, dtype in types.items() if dtype == source}
 
 
@@ -145,7 +146,7 @@ def current() -> Policy | None:
 
 def converts(result: DType, target: DType) -> bool:
     """Whether `+=` and `out=` may cast a result, as its type was not the user's choice."""
-    return current() is not None and {result, target} == {FLOAT16, FLOAT32}
+    return (policy := current()) is not None and {result, target} == {policy.half, FLOAT32}
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def check_count(inputs: Sequence[Value], num_args: int | None) -> None:
 
 def check_float(dtype: DType) -> None:
     if not is_float(dtype):
-        raise OperandError(f"expected float16, float32 or float64, got {dtype}")
+        raise OperandError(f"expected float16, bfloat16, float32 or float64, got {dtype}")
 
 
 def check_numeric(dtype: DType) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import BOOL, FLOAT32, INT64, DType, is_float
+from hybrid.core.dtypes import BOOL, FLOAT32, INT64, DType, float_limits, is_float
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import axis_of
@@ -20,7 +20,7 @@ def _lined_up(data: Value, axis: int | None) -> tuple[Value, int]:
 def check_holds_indices(dtype: DType, size: int) -> None:
     if dtype == BOOL:
         raise OperandError("indices cannot be bool")
-    largest = 2 ** (np.finfo(dtype).nmant + 1) if is_float(dtype) else np.iinfo(dtype).max
+    largest = 2 ** (float_limits(dtype).nmant + 1) if is_float(dtype) else np.iinfo(dtype).max
     if size - 1 > largest:
         raise OperandError(f"{dtype} cannot hold indices up to {size - 1}; ask for dtype='int64'")
 

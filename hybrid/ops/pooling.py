@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
-
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import apply
+from hybrid.core.dtypes import float_limits
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Shape, Value
 from hybrid.ops import slicing
@@ -117,7 +116,7 @@ def pooling(
     if pool_type == "max":
         y = apply(p.Pool("max", window), x)
         if _has_empty_window(window):  # MXNet gives these the lowest finite number.
-            y = p.maximum(y, float(np.finfo(data.dtype).min))
+            y = p.maximum(y, float(float_limits(data.dtype).min))
     elif pool_type == "avg":
         y = _average(total(x), window, count_padding=count_include_pad is not False)
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from hybrid.core.dtypes import BY_FLAG, DType
+from hybrid.core.dtypes import DType, dtype_of_flag
 from hybrid.core.errors import FormatError
 from hybrid.core.value import Shape
 from hybrid.ops.attributes import reader_for
@@ -103,9 +103,11 @@ class OpNode:
     def noted_dtype(self) -> DType | None:
         try:
             flag = int(self.notes.get("__dtype__", -1))
-            return None if flag == -1 else BY_FLAG[flag]
-        except (ValueError, KeyError):
+        except ValueError:
             raise self._bad_note("__dtype__") from None
+        if (dtype := dtype_of_flag(flag)) is None and flag != -1:
+            raise self._bad_note("__dtype__")
+        return dtype
 
     def _bad_note(self, key: str) -> FormatError:
         return FormatError(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from hybrid.core import random
 from hybrid.core.context import cpu
-from hybrid.core.dtypes import FLOAT16, FLOAT32, INT64, DType
+from hybrid.core.dtypes import FLOAT32, HALVES, INT64, DType
 from hybrid.core.errors import MXNetError, OperandError
 from hybrid.core.graph import Recorder, input_like
 from hybrid.core.state import Modes
@@ -50,7 +50,7 @@ def _type_of_outputs(node: OpNode, types: dict[Entry, DType]) -> DType | None:
     if common is None and (kind == "Embedding" or not peers):
         common = FLOAT32 if asked is None else asked
     if common is not None:
-        keeps_wide = common == FLOAT16 and "BatchNorm" in kind
+        keeps_wide = common in HALVES and "BatchNorm" in kind
         for entry in peers:
             if entry[0].operator is None:
                 types.setdefault(entry, FLOAT32 if keeps_wide else common)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from hybrid.core.dtypes import HALVES
 from hybrid.core.errors import user_line
 from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
@@ -20,7 +21,7 @@ class Optimizer:
     """A subclass defines `update`, and `create_state` if it remembers anything.
 
     A gradient is multiplied by `rescale_grad` and then clipped to `±clip_gradient`. `wd` is the
-    weight decay. With `multi_precision`, float16 weights are updated through a float32 copy.
+    weight decay. With `multi_precision`, 16-bit weights are updated through a float32 copy.
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]] = {}
@@ -122,7 +123,7 @@ class Optimizer:
         weight[:] = precise.astype(weight.dtype)
 
     def _keeps_copy(self, weight: NDArray) -> bool:
-        return self.multi_precision and weight.dtype == np.float16
+        return self.multi_precision and np.dtype(weight.dtype) in HALVES
 
     def _set_current_context(self, device_id: int) -> None:
         """Each copy of a weight counts its own updates, and has its own running numbers."""

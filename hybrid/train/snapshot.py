@@ -46,7 +46,7 @@ def layout_of(weight: NDArray, optimizer: Optimizer) -> tuple[Any, ...]:
 
 
 def describe(layout: tuple[Any, ...]) -> str:
-    return f"shape {layout[0]}" + (" in float16 with multi_precision" if layout[1] else "")
+    return f"shape {layout[0]}" + (" in 16 bits with multi_precision" if layout[1] else "")
 
 
 def _checked(kind: Any, tree: Any) -> Any:

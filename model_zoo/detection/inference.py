@@ -12,7 +12,7 @@ from hybrid.gluon import nn
 from model_zoo import imagenet
 from model_zoo.detection.augmentation import resized
 from model_zoo.detection.detector import Detector
-from model_zoo.detection.precision import takes_float16
+from model_zoo.detection.precision import narrowed_for
 from model_zoo.photos import as_rgb, read_photo
 
 _LONGEST_SIDE = 1024  # Where the photo's shape is kept, as in GluonCV.
@@ -44,7 +44,7 @@ class _OnBytes(nn.HybridBlock):
             x = (images.astype("float32") / 255).transpose((0, 3, 1, 2))
         else:
             x = normalized(F, images)
-        return self.net(x.astype("float16") if takes_float16(self.net) else x)
+        return self.net(narrowed_for(self.net, x))
 
 
 class PhotoDetector:

@@ -6,59 +6,38 @@ from compiler.harness import plan_of
 
 import hybrid as mx
 import model_zoo
-from hybrid import autograd, gluon, nd
-from hybrid.compiler.cuda.across import Across
-from hybrid.compiler.cuda.executable import CudaExecutable
+from hybrid import nd
 from hybrid.compiler.cuda.source import OPTIONS
 from hybrid.core import primitives as p
-from tools import nvrtc
+from tools import compile_zoo, nvrtc
 
 pytestmark = pytest.mark.skipif(not nvrtc.available(), reason="needs CuPy and NVRTC")
 
 
-@pytest.fixture(scope="module", params=["float32", "float16"])
-def resnet50_sources(request):
-    """Of prediction and of a training step. No kernel is built or launched."""
-    sources = set()
-
-    def note(self, inputs):
-        sources.update(self.sources)
-        outputs = self._memory.allocated[: self._memory.outputs]
-        return [self._cupy.zeros(buffer.size, buffer.dtype) for buffer in outputs]
-
-    net, x = (
-        model_zoo.get_model("resnet50_v1b"),
-        nd.zeros((2, 3, 224, 224), mx.gpu(), request.param),
-    )
-    net.cast(request.param)
-    net.initialize(mx.init.Zero(), ctx=mx.gpu())
-    loss = gluon.loss.SoftmaxCELoss()
-    net.hybridize()
-    loss.hybridize()
-    trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CudaExecutable, "__call__", note)
-        patch.setattr(Across, "__call__", lambda self, ctx, rows: sources.add(self.source))
-        net(x)
-        assert len(net.plan(x).kernels) <= 65
-        with autograd.record():
-            losses = loss(net(x).astype("float32"), nd.zeros(2, ctx=mx.gpu()))
-        losses.backward()
-        trainer.step(2)
-    return sorted(sources)
-
-
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_resnet50_compiles_with_no_spills_and_no_doubles(resnet50_sources, arch):
-    reports = nvrtc.compile_reports(resnet50_sources, arch, OPTIONS)
+@pytest.mark.parametrize(
+    ("name", "precision", "arch"),
+    [
+        ("resnet50_v1b", "float32", "sm_80"),
+        ("resnet50_v1b", "float16", "sm_90"),
+        ("yolo_single", "bfloat16", "sm_80"),
+    ],
+)
+def test_a_model_compiles_with_no_spills_and_no_doubles(name, precision, arch):
+    sources = sorted(compile_zoo.sources_of(name, precision))
+    reports = nvrtc.compile_reports(sources, arch, OPTIONS)
     assert len(reports) > 20
-    assert [(r.spill_bytes, r.uses_float64) for r in reports] == [(0, False)] * len(reports)
-    for source, report in zip(resnet50_sources, reports, strict=True):
-        assert (
-            ("tensor_product<" in source)
-            == ("mma.sync" in report.ptx)
-            == ("cp.async" in report.ptx)
-        )
+    assert any("mma.sync" in report.ptx for report in reports) == (precision != "float32")
+    assert list(map(compile_zoo.faults, sources, reports)) == [[]] * len(reports)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_resnet50_is_at_most_65_gpu_kernels(dtype):
+    net, x = model_zoo.get_model("resnet50_v1b"), nd.zeros((1, 3, 224, 224), mx.gpu(), dtype)
+    net.cast(dtype)
+    net.initialize(mx.init.Zero(), ctx=mx.gpu())
+    net.hybridize()
+    with compile_zoo.noting_sources():
+        assert len(net.plan(x).kernels) <= 65
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

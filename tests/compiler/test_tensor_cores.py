@@ -12,11 +12,13 @@ import hybrid as mx
 from hybrid import autograd, nd, nn
 from hybrid.compiler import printer
 from hybrid.compiler.cuda import products
+from hybrid.compiler.cuda.executable import CudaExecutable
 
 on_the_emulator = pytest.mark.skipif(
     os.environ.get("HYBRID_TEST_GPU") == "real", reason="is about what the emulator sees"
 )
 PRECISIONS = pytest.mark.parametrize("dtype", ["float16", "float32"], ids=["gpu-half", "gpu-tf32"])
+TOLERANCES = {"float16": 2e-3, "float32": 2e-3, "bfloat16": 1e-2}
 
 
 def results(function, arrays, ctx, dtype):
@@ -29,7 +31,7 @@ def results(function, arrays, ctx, dtype):
         y = block(*inputs)
         sources = block.plan(*inputs).sources if ctx == mx.gpu() else []
     y.backward(nd.array(np.cos(np.arange(y.size)).reshape(y.shape), ctx=ctx, dtype=dtype))
-    return [x.asnumpy() for x in (y, *(x.grad for x in inputs))], sources
+    return [x.asnumpy().astype("float64") for x in (y, *(x.grad for x in inputs))], sources
 
 
 def check(function, shapes, dtype, rng):
@@ -40,7 +42,7 @@ def check(function, shapes, dtype, rng):
     actual, sources = results(function, arrays, mx.gpu(), dtype)
     assert any("mma.sync" in source for source in sources)
     for ours, wanted in zip(actual, expected, strict=True):
-        assert_allclose(ours, wanted, atol=2e-3 * np.abs(wanted).max())
+        assert_allclose(ours, wanted, atol=TOLERANCES[dtype] * np.abs(wanted).max())
 
 
 def convolution(filters, **options):
@@ -91,6 +93,38 @@ def test_a_batched_product_with_a_fused_epilogue(dtype, rng):
         return F.tanh(F.batch_dot(a, b) * 0.1 + c)
 
     check(function, [(2, 70, 101), (2, 101, 13), (2, 1, 13)], dtype, rng)
+
+
+def test_bfloat16_on_gpu_tensor_cores(rng):
+    three_by_three("bfloat16", rng)
+    check(
+        lambda F, a, b: F.batch_dot(a * 2.0**20, b), [(2, 70, 101), (2, 101, 13)], "bfloat16", rng
+    )
+
+
+def test_gpu_tuning_keeps_the_quickest_tile_and_measures_once(rng, monkeypatch, tmp_path):
+    monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path))
+    a, b = (rng.normal(size=shape).astype("float16") for shape in [(130, 512), (512, 130)])
+    timed, trials = CudaExecutable.timed, []
+
+    def ever_quicker(self, inputs):
+        results, seconds = timed(self, inputs)
+        assert min(seconds) >= 0
+        trials.append((self.sources, [launch[0] for launch in self._launches]))
+        return results, [1 / len(trials)] * len(seconds)
+
+    def tuned():
+        block = nn.HybridLambda(lambda F, a, b: F.dot(a, b))
+        block.hybridize(tune=True)
+        inputs = [nd.array(x, mx.gpu(), "float16") for x in (a, b)]
+        assert_allclose(block(*inputs).asnumpy(), a.astype("float64") @ b, atol=0.1)
+        return block.plan(*inputs).sources
+
+    monkeypatch.setattr(CudaExecutable, "timed", ever_quicker)
+    first, measured = tuned(), len(trials)
+    assert measured > 1 and trials[0] != trials[-1]
+    assert set(first) == set(trials[-1][0])
+    assert (tuned(), len(trials)) == (first, measured)
 
 
 def test_gpu_float32_stays_float32_unless_tf32_is_asked_for(monkeypatch):

@@ -112,7 +112,7 @@ def test_any_damaged_byte_loads_or_names_the_file(path):
         (file_of(version_2((0, 2**62, 2**62))), "impossible shape"),
         (file_of(version_2((-1,))), "impossible shape"),
         (file_of(version_2((1,), storage=2)), r"sparse \(csr\)"),
-        (file_of(version_2((1,), b"\0\0", flag=12)), "bfloat16"),
+        (file_of(version_2((1,), b"\0\0", flag=8)), "int16"),
         (FROM_MXNET + b"more", "4 bytes follow"),
     ],
     ids=range(8),

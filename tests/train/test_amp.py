@@ -188,7 +188,6 @@ def test_the_lists_share_out_the_operators():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target_dtype": "bfloat16"}, "bfloat16' is not supported"),
         ({"target_dtype": "float32"}, "must be 'float16'"),
         ({"fp32_ops": ["nothing"]}, "no operator 'nothing'"),
         ({"fp32_ops": ["concat"], "target_precision_ops": ["Concat"]}, "listed both"),

@@ -24,7 +24,7 @@ _MOST_STAGGER = 4096
 def address_of(array: np.ndarray) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # The quickest way there is.
-    except (TypeError, ValueError):  # Read-only or empty.
+    except (TypeError, ValueError):  # Read-only, empty, or bfloat16.
         return array.ctypes.data
 
 
@@ -118,13 +118,13 @@ if hasattr(os, "register_at_fork"):  # Or a child could start with the lock held
 class _Lease:
     """The base of an array and of all its views, which hands the block back after the last."""
 
-    def __init__(self, size: int, dtype: DType) -> None:
+    def __init__(self, nbytes: int) -> None:
         self._returned = _pool.returned
-        self._block = _pool.take(size * dtype.itemsize)
+        self._block = _pool.take(nbytes)
         self.__array_interface__ = {
             "version": 3,
-            "shape": (size,),
-            "typestr": dtype.str,
+            "shape": (nbytes,),
+            "typestr": "|u1",
             "data": (address_of(self._block), False),
         }
 
@@ -140,7 +140,7 @@ def maker(size: int, dtype: DType) -> Callable[[], np.ndarray]:
         return functools.partial(np.empty, size, dtype)
     if nbytes < _WORTH_REUSING:
         return lambda: _aligned(nbytes).view(dtype)
-    return lambda: np.asarray(_Lease(size, dtype))
+    return lambda: np.asarray(_Lease(nbytes)).view(dtype)
 
 
 class _Arena(threading.local):

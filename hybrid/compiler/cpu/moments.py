@@ -4,11 +4,11 @@ In float32 the mean of squares less the squared mean cancels badly. Reductions o
 float64 anyway, and there it keeps more digits than two float32 passes do.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from hybrid.compiler.statistics import total_behind
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT32, FLOAT64
 from hybrid.core.graph import Graph, Node, node_of
@@ -27,7 +27,7 @@ class WideSum(p.Reduce):
 
 def merge_moments(graph: Graph) -> Graph:
     """sum((x - sum(x) / n)^2) -> sum(x^2) - sum(x)^2 / n."""
-    spreads = {node: total for node in graph.nodes if (total := _total_behind(node))}
+    spreads = {node: total for node in graph.nodes if (total := total_behind(node))}
     if not spreads:
         return graph
     totals = set(spreads.values())
@@ -52,22 +52,3 @@ def merge_moments(graph: Graph) -> Graph:
 
 def _number(number: float) -> Node:
     return node_of(p.Constant(np.float64(number).tobytes(), FLOAT64))
-
-
-def _total_behind(node: Node) -> Node | None:
-    """sum(x), if `node` is the sum of the squared distances of x from its mean."""
-    how = node.primitive
-    if type(how) is not p.Reduce or how.how != "sum" or node.dtype != FLOAT32 or not node.size:
-        return None
-    match node.inputs[0]:
-        case Node(primitive=p.mul, inputs=(Node(primitive=p.sub) as centred, again)):
-            x, mean = centred.inputs
-        case _:
-            return None
-    if again is not centred or mean.primitive is not p.div or x.shape != centred.shape:
-        return None
-    total, count = mean.inputs
-    is_mean = total.primitive == how and total.inputs == (x,)
-    size = math.prod(x.shape[axis] for axis in how.axes)
-    divides = isinstance(count.primitive, p.Constant) and count.primitive.number == size > 0
-    return total if is_mean and divides else None

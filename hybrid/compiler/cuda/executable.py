@@ -4,6 +4,7 @@ A graph's arguments are frozen, so kernels find every address in a block of devi
 slots. A call rewrites that block in stream order and launches the graph. It waits for nothing.
 """
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from hybrid.compiler.structs import flatten
 from hybrid.compiler.views import View
 from hybrid.core.context import Array, Context, computing_on
 from hybrid.core.errors import OutOfMemoryError, user_line
+
+_REPEATS, _ROUNDS = 4, 3  # Of a kernel that is timed: in one graph, and launches of that graph.
 
 
 def _by_value(launch: Launch, memory: MemoryPlan) -> np.ndarray:
@@ -56,6 +59,7 @@ class CudaExecutable:
             ((launch.blocks,), _by_value(launch, memory), launch.shared_bytes)
             for launch in launches
         ]
+        self._ends = list(itertools.accumulate(map(len, schedule)))  # Of each kernel's launches.
         self._slot_count = ARENA + 1 + len(layout.inputs) + len(memory.allocated)
         self._replays: weakref.WeakKeyDictionary[Lane, _Replay] = weakref.WeakKeyDictionary()
         self.arena_size, self.most_alive = memory.arena_size, memory.most_alive
@@ -80,7 +84,33 @@ class CudaExecutable:
             self._device.publish()
         return results
 
-    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+    def timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[float]]:
+        """The results of a call, and the seconds of each kernel in a second one."""
+        results, seconds = self(inputs), [0.0] * len(self._ends)
+
+        def time_each(slots: Array) -> None:
+            for i, span in enumerate(itertools.pairwise([0, *self._ends])):
+                launch = self._launcher(slots, list(range(*span)) * _REPEATS)
+                seconds[i] = self._seconds(launch) / _REPEATS if span[0] < span[1] else 0.0
+
+        with computing_on(self._ctx):
+            self._run(inputs, time_each)
+        return results, seconds
+
+    def _seconds(self, launch: Callable[[], None]) -> float:
+        """As a graph, since a small kernel ends before Python could launch the next."""
+        cuda, graph = self._cupy.cuda, self._device.capture(launch)
+        stream, marks = cuda.get_current_stream(), []
+        for _ in range(_ROUNDS + 1):  # The first round only loads the graph.
+            graph.launch()
+            marks.append(stream.record(cuda.Event()))
+        marks[-1].synchronize()
+        return float(min(map(cuda.get_elapsed_time, marks, marks[1:]))) / 1000
+
+    def _run(
+        self, inputs: Sequence[Array], instead: Callable[[Array], None] | None = None
+    ) -> list[Array]:
+        """Launch the graph, or `instead` something else that is given the slots."""
         cupy, device = self._cupy, self._device
         arrays = [cupy.empty(buffer.size, buffer.dtype) for buffer in self._memory.allocated]
         if self._launches:
@@ -95,22 +125,30 @@ class CudaExecutable:
                     replay.addresses = []  # Unknown, if the write is interrupted.
                     device.link.write(replay.slots, np.array(addresses, np.uint64), stream)
                     replay.addresses = addresses
-                replay.launch()
+                if instead is None:
+                    replay.launch()
+                else:
+                    instead(replay.slots)
         return arrays[: self._memory.outputs]
 
     def _capture(self) -> _Replay:
         constants = self._cupy.array(self._memory.constants)
         slots = self._cupy.empty(self._slot_count, np.uint64)
-        steps = list(zip(self._device.kernels(self._code), self._launches, strict=True))
+        launch = self._launcher(slots, range(len(self._launches)))
+        is_single = len(self._launches) == 1  # A graph would only add to its cost.
+        return _Replay(
+            constants, slots, launch if is_single else self._device.capture(launch).launch
+        )
+
+    def _launcher(self, slots: Array, numbers: Sequence[int]) -> Callable[[], None]:
+        kernels = self._device.kernels(self._code[i] for i in numbers)
+        steps = [(kernel, self._launches[i]) for kernel, i in zip(kernels, numbers, strict=True)]
 
         def launch() -> None:
             for kernel, (grid, arguments, shared_bytes) in steps:
                 kernel(grid, (THREADS,), (slots, arguments), shared_mem=shared_bytes)
 
-        is_single = len(steps) == 1  # A graph would only add to its cost.
-        return _Replay(
-            constants, slots, launch if is_single else self._device.capture(launch).launch
-        )
+        return launch
 
     def _shortage(self) -> str:
         results = sum(buffer.nbytes for buffer in self._memory.allocated)

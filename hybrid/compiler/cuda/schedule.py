@@ -5,7 +5,13 @@ import math
 from hybrid.compiler.cuda import products
 from hybrid.compiler.cuda.launch import THREADS, Launch, launch, patches, stacked, whole
 from hybrid.compiler.cuda.select import FlippedMatmul
-from hybrid.compiler.cuda.source import hook, operand_types, routine_source, totals_struct
+from hybrid.compiler.cuda.source import (
+    TOTAL_WORDS,
+    hook,
+    operand_types,
+    routine_source,
+    totals_struct,
+)
 from hybrid.compiler.kernel import Body, Kernel
 from hybrid.compiler.memory import ceil_div, power_of_two_above
 from hybrid.compiler.routines import schedule_routine
@@ -26,7 +32,7 @@ def _blocks_for(elements: int) -> int:
     return min(ceil_div(elements, THREADS), _MOST_BLOCKS)
 
 
-def schedule(kernel: Kernel, multiprocessors: int) -> list[Launch]:
+def schedule(kernel: Kernel, tiler: products.Tiler) -> list[Launch]:
     body, size = kernel.body, math.prod(kernel.body.shape)
     if size == 0:
         return []
@@ -43,7 +49,7 @@ def schedule(kernel: Kernel, multiprocessors: int) -> list[Launch]:
         source = routine_source(routine.source)
         return [Launch(source, [routine.arguments], routine.teams, routine.workspace)]
     primitive, (x, *others) = kernel.template.primitive, kernel.operands
-    with_tensor_cores = multiprocessors * getattr(primitive, "on_tensor_cores", False)
+    with_tensor_cores = tiler if getattr(primitive, "on_tensor_cores", False) else None
     match primitive:
         case FlippedMatmul():
             return [products.matmul(x, others[0], body, with_tensor_cores)]
@@ -87,7 +93,8 @@ def _reduction(before: Body, after: Body) -> list[Launch]:
 
     team = team_for(length, adjacent)
     splits = max(1, min(_BUSY_BLOCKS // ceil_div(runs, THREADS // team), length // (16 * team)))
-    partial = new_view(INT64, (splits * kept * len(before.reduced) * (splits > 1),), (0,))
+    words = TOTAL_WORDS * len(before.reduced)
+    partial = new_view(INT64, (splits * kept * words * (splits > 1),), (0,))
 
     def one_pass(length: int, parts: int, adjacent: bool, merges: bool) -> Launch:
         team = team_for(length, adjacent)

@@ -12,7 +12,7 @@ from hybrid.compiler.templates import SplitFilterGrad, in_phases, summed_splits
 from hybrid.compiler.views import channels_last
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive
-from hybrid.core.dtypes import FLOAT16, FLOAT32
+from hybrid.core.dtypes import FLOAT32, HALVES
 from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shaped, Spec
 
@@ -28,6 +28,7 @@ _CHUNKED_AXES: dict[type[Primitive], tuple[int, int]] = {
 
 
 class Card(NamedTuple):
+    name: bytes
     multiprocessors: int
     has_tensor_cores: bool  # Those of sm_80 or later.
     allows_tf32: bool
@@ -50,12 +51,12 @@ def select(graph: Graph, card: Card) -> Graph:
 
 
 class _Selector:
-    """Templates' results are float32 even where their operands are narrowed to float16."""
+    """Templates' results are float32 even where their operands are narrowed to 16 bits."""
 
     def __init__(self, card: Card) -> None:
         self._card = card
         self._made: dict[tuple[Primitive, tuple[Node, ...]], Node] = {}
-        self._narrow: dict[Node, Node] = {}  # The float16 value that a float32 one only widens.
+        self._narrow: dict[Node, Node] = {}  # The 16-bit value that a float32 one only widens.
 
     def _make(self, primitive: Primitive, *inputs: Node) -> Node:
         """Operands that several templates share are prepared once."""
@@ -68,14 +69,14 @@ class _Selector:
             result = self._template(node, [self._narrow.get(x, x) for x in inputs])
             return result if result.dtype == node.dtype else node_of(p.Cast(node.dtype), result)
         new = node.on(inputs)
-        if node.primitive == p.Cast(FLOAT32) and inputs[0].dtype == FLOAT16:
+        if node.primitive == p.Cast(FLOAT32) and inputs[0].dtype in HALVES:
             self._narrow[new] = inputs[0]
         elif node.kind is Kind.VIEW and len(inputs) == 1 and inputs[0] in self._narrow:
             self._narrow[new] = self._make(node.primitive, self._narrow[inputs[0]])
         return new
 
     def _template(self, node: Node, operands: list[Node]) -> Node:
-        primitive, dtype = node.primitive, FLOAT32 if node.dtype == FLOAT16 else node.dtype
+        primitive, dtype = node.primitive, FLOAT32 if node.dtype in HALVES else node.dtype
         if isinstance(primitive, p.Pool | p.Unpool):
             return Node(primitive, tuple(operands), Spec(node.shape, dtype))
         on_tensor_cores = self._suits_tensor_cores(node, operands)
@@ -110,7 +111,7 @@ class _Selector:
 
     def _suits_tensor_cores(self, node: Node, operands: list[Node]) -> bool:
         a, b = operands
-        is_allowed = a.dtype == FLOAT16 or (a.dtype == FLOAT32 and self._card.allows_tf32)
+        is_allowed = a.dtype in HALVES or (a.dtype == FLOAT32 and self._card.allows_tf32)
         if not (self._card.has_tensor_cores and is_allowed and a.dtype == b.dtype):
             return False
         groups, chunk = getattr(node.primitive, "groups", 1), _CHUNK_BYTES // a.dtype.itemsize

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hybrid.compiler import printer
+from hybrid.compiler.cuda.running import Running
 from hybrid.compiler.kernel import Body, Fetch
 from hybrid.compiler.views import View, coalesce
 from hybrid.core.dtypes import TRAITS, is_float
@@ -12,6 +13,7 @@ from hybrid.core.dtypes import TRAITS, is_float
 ENTRY = "kernel"
 # Contraction is off so that bodies round as CuPy's own operators do. Products ask for `fma`.
 OPTIONS = ("--std=c++17", "--fmad=false")
+TOTAL_WORDS = 2  # Of 64 bits.
 # Part of an offset may point into the padding, so `int` is used only well within its range.
 _MOST_FOR_INT = 2**30
 _MOST_STEPS_IN_PACKS = 24  # A longer body is bound by arithmetic, and its copies would spill.
@@ -120,7 +122,10 @@ def hook(
     lines += printer.print_loads(body, element) + printer.print_steps(body, element)
     for i, (register, how) in enumerate(body.reduced):
         total = f"totals[lane % KEPT].t{i}"
-        lines.append(printer.accumulate(how, body.dtypes[register], total, f"v{register}"))
+        if isinstance(how, Running):
+            lines.append(f"{total}.take(v{register});")
+        else:
+            lines.append(printer.accumulate(how, body.dtypes[register], total, f"v{register}"))
     before = [f"Pack<{TRAITS[views[i].dtype].stored}, WIDTH> pack{i};" for i in packed]
     before += [f"pack{i}.load(at[{i}]);" for i in packed if i < loads]
     name = "Take" if body.reduced else "Store"
@@ -145,17 +150,19 @@ def hook(
 
 
 def totals_struct(body: Body) -> str:
-    """The running results of a reduction. None is wider than 8 bytes."""
-    reduced = [
-        (f"t{i}", how, body.dtypes[register]) for i, (register, how) in enumerate(body.reduced)
-    ]
-    fields = [
-        f"{TRAITS[dtype].held if is_float(dtype) else 'long long'} {name};"
-        for name, _, dtype in reduced
-    ]
-    start = [f"{name} = {printer.identity(how, dtype)};" for name, how, dtype in reduced]
-    merge = [printer.accumulate(how, dtype, name, f"other.{name}") for name, how, dtype in reduced]
-    return _TOTALS.format(
+    """The running results of a reduction. None is wider than `TOTAL_WORDS` words."""
+    fields, start, merge = [], [], []
+    for i, (register, how) in enumerate(body.reduced):
+        name, dtype = f"t{i}", body.dtypes[register]
+        if isinstance(how, Running):
+            fields.append(f"{how.struct} {name};")
+            start.append(f"{name} = {how.struct}::empty();")
+            merge.append(f"{name}.merge(other.{name});")
+        else:
+            fields.append(f"{TRAITS[dtype].held if is_float(dtype) else 'long long'} {name};")
+            start.append(f"{name} = {printer.identity(how, dtype)};")
+            merge.append(printer.accumulate(how, dtype, name, f"other.{name}"))
+    return printer.read_source("cuda/cu/running.cuh") + _TOTALS.format(
         fields=printer.indent(fields, 1),
         start=printer.indent(start, 2),
         merge=printer.indent(merge, 2),

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import FLOAT16, FLOAT32, INT64, is_float
+from hybrid.core.dtypes import FLOAT32, HALVES, INT64, is_float
 from hybrid.core.errors import IndexRangeError, OperandError, user_line
 from hybrid.core.primitives import elementwise as e
 from hybrid.core.primitives.gradient import detach
@@ -147,6 +147,6 @@ def scatter_add(updates: Value, index: Value, axis: int, size: int) -> Value:
 
 def _scatter_add(updates: Value, index: Value, axis: int, size: int) -> Value:
     shape = around(updates.shape, axis)
-    flat = reshape(e.cast(updates, FLOAT32) if updates.dtype == FLOAT16 else updates, shape)
+    flat = reshape(e.cast(updates, FLOAT32) if updates.dtype in HALVES else updates, shape)
     totals = apply(ScatterAdd(size), flat, reshape(broadcast(index, updates.shape), shape))
     return e.cast(reshape(totals, _with(updates.shape, axis, size)), updates.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, is_float, math_dtype
+from hybrid.core.dtypes import FLOAT32, FLOAT64, HALVES, INT64, is_float, math_dtype
 from hybrid.core.primitives.elementwise import cast
 from hybrid.core.primitives.generated import constant
 from hybrid.core.primitives.indexed import around
@@ -114,7 +114,7 @@ class Match(Primitive):
 
 
 def _in_three_axes(x: Value, axis: int) -> Value:
-    return reshape(cast(x, FLOAT32) if x.dtype == FLOAT16 else x, around(x.shape, axis))
+    return reshape(cast(x, FLOAT32) if x.dtype in HALVES else x, around(x.shape, axis))
 
 
 def cumsum(x: Value, axis: int) -> Value:

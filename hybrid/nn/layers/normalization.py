@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from hybrid.core.dtypes import FLOAT16, FLOAT32, as_dtype
+from hybrid.core.dtypes import FLOAT32, HALVES, as_dtype
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.parameter import Init, Parameter
 from hybrid.nn.parameter_dict import ParameterDict
@@ -72,8 +72,8 @@ class BatchNorm(_Normalization):
         self.running_var = vector("running_var", running_variance_initializer, False)
 
     def cast(self, dtype: Any) -> None:
-        """Among float16 layers its parameters stay float32, as statistics need the range."""
-        super().cast(FLOAT32 if as_dtype(dtype) == FLOAT16 else dtype)
+        """Among 16-bit layers its parameters stay float32, as statistics need the range."""
+        super().cast(FLOAT32 if as_dtype(dtype) in HALVES else dtype)
 
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any

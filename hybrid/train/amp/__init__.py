@@ -1,4 +1,4 @@
-"""`mxnet.contrib.amp`: float16 where it is safe and quick, over float32 parameters."""
+"""`mxnet.contrib.amp`: 16-bit floats where it is safe and quick, over float32 parameters."""
 
 from hybrid.train.amp.convert import convert_hybrid_block, convert_model, convert_symbol
 from hybrid.train.amp.policy import (

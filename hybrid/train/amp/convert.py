@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hybrid.core.context import Context
-from hybrid.core.dtypes import FLOAT16, FLOAT32, DType
+from hybrid.core.dtypes import FLOAT32, DType
 from hybrid.ndarray import NDArray
 from hybrid.nn.export import graph_of
 from hybrid.nn.hybrid_block import HybridBlock
@@ -21,7 +21,8 @@ from hybrid.train.amp.policy import Conditions, Names, policy_for
 class _Caster:
     """Casts the inputs of nodes, in order. Graphs have no types, so a cast may do nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, half: DType) -> None:
+        self._half = half
         self.may_be_half: set[OpNode] = set()
         self._casts: dict[tuple[Entry, DType], Entry] = {}
 
@@ -32,7 +33,7 @@ class _Caster:
         halves = [i for i in positions if node.inputs[i][0] in self.may_be_half]
         if rule is Rule.HALF:
             for i in positions:
-                node.inputs[i] = self._cast(node.inputs[i], FLOAT16)
+                node.inputs[i] = self._cast(node.inputs[i], self._half)
         elif rule is Rule.SINGLE:
             for i in halves:
                 node.inputs[i] = self._cast(node.inputs[i], FLOAT32)
@@ -42,7 +43,7 @@ class _Caster:
             cast = OpNode(OPERATORS["amp_multicast"], f"{node.name}_multicast", attributes, given)
             for port, i in enumerate(positions):
                 node.inputs[i] = (cast, port)
-        is_asked = node.attributes.get("dtype", FLOAT32) == FLOAT16
+        is_asked = node.attributes.get("dtype", FLOAT32) == self._half
         if is_asked or rule is Rule.HALF or (halves and rule is not Rule.SINGLE):
             self.may_be_half.add(node)
 
@@ -67,36 +68,36 @@ def convert_symbol(
     """A copy of a graph, with the casts that `init` would make as it ran.
 
     The nodes in `excluded_sym_names` take float32. With `cast_optional_params`, variables that
-    are only read as float16 become float16, except those in `data_names`.
+    are only read as `target_dtype` become it, except those in `data_names`.
     """
     policy = policy_for(target_dtype, target_dtype_ops, conditional_fp32_ops, fp32_ops)
     if not isinstance(sym, Symbol):
         raise TypeError(f"expected a Symbol, got {type(sym).__name__}")
-    converted, caster = copy.deepcopy(sym), _Caster()
+    converted, caster = copy.deepcopy(sym), _Caster(policy.half)
     nodes, excluded = converted._nodes(), set(excluded_sym_names or ())
     if unknown := sorted({*excluded, *(data_names or ())} - {node.name for node in nodes}):
         raise ValueError(f"the graph has no node named {unknown[0]!r}")
     for node in nodes:
         if node.operator is None:
-            if node.noted_dtype is not None and node.noted_dtype == FLOAT16:
+            if node.noted_dtype is not None and node.noted_dtype == policy.half:
                 caster.may_be_half.add(node)
         elif node.name in excluded:
             caster.visit(node, Rule.SINGLE)
         else:
             caster.visit(node, policy.rule(node.operator, node.attributes))
     if cast_optional_params:
-        _narrow_variables(converted, data_names or ())
+        _narrow_variables(converted, data_names or (), policy.half)
     return converted
 
 
-def _narrow_variables(symbol: Symbol, kept: Any) -> None:
+def _narrow_variables(symbol: Symbol, kept: Any, half: DType) -> None:
     graph, heads = symbol.graph, {node for node, _ in symbol._entries}
     for node in graph:
         if node.operator is not None or node.name in kept or node in heads:
             continue
         users = graph.successors(node)
-        if all(x.kind == "amp_cast" and x.attributes["dtype"] == FLOAT16 for x in users):
-            node.notes |= var(node.name, dtype=FLOAT16).list_attr()
+        if all(x.kind == "amp_cast" and x.attributes["dtype"] == half for x in users):
+            node.notes |= var(node.name, dtype=half).list_attr()
 
 
 def convert_model(

@@ -1,10 +1,11 @@
 """Turning mixed precision on and off, and MXNet's lists of operators."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
-import numpy as np
-
+from hybrid.core.dtypes import HALVES, DType, as_dtype
+from hybrid.core.errors import OperandError
 from hybrid.nn import revision
 from hybrid.ops import casting
 from hybrid.ops.casting import Condition, Policy, Rule
@@ -41,7 +42,7 @@ def _install(policy: Policy | None) -> None:
 
 
 def policy_for(target_dtype: Any, halves: Names, conditions: Conditions, singles: Names) -> Policy:
-    _check_target(target_dtype)
+    half = _check_target(target_dtype)
     replaced = {Rule.HALF: halves, Rule.SINGLE: singles}
     # What a list no longer names still has to get inputs of one type.
     overrides = {
@@ -55,16 +56,16 @@ def policy_for(target_dtype: Any, halves: Names, conditions: Conditions, singles
             raise TypeError(f"expected a list of operators' names, got {names!r}")
         for name in names or ():
             if chosen.setdefault(_operator(name).name, rule) is not rule:
-                raise ValueError(f"{name} is listed both for float16 and for float32")
+                raise ValueError(f"{name} is listed both for {half} and for float32")
     checked = casting.CONDITIONS if conditions is None else tuple(map(_checked, conditions))
-    return Policy(overrides | chosen, checked)
+    return Policy(overrides | chosen, checked, half)
 
 
-def _check_target(dtype: Any) -> None:
-    if dtype == "bfloat16":
-        raise ValueError("target_dtype='bfloat16' is not supported: use 'float16'")
-    if dtype not in ("float16", np.float16):
-        raise ValueError(f"target_dtype must be 'float16', got {dtype!r}")
+def _check_target(dtype: Any) -> DType:
+    with suppress(OperandError):
+        if (half := as_dtype(dtype)) in HALVES:
+            return half
+    raise ValueError(f"target_dtype must be 'float16' or 'bfloat16', got {dtype!r}")
 
 
 def _operator(name: str) -> Operator:
@@ -92,7 +93,7 @@ def _listed(target_dtype: Any, *rules: Rule) -> list[str]:
 
 
 def list_lp16_ops(target_dtype: Any) -> list[str]:
-    """The operators that take float16 by default."""
+    """The operators that take the 16-bit type by default."""
     return _listed(target_dtype, Rule.HALF)
 
 

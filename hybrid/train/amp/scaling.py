@@ -12,7 +12,7 @@ import numpy as np
 from hybrid.compiler import jit
 from hybrid.core import primitives as p
 from hybrid.core.context import Context
-from hybrid.core.dtypes import FLOAT32
+from hybrid.core.dtypes import FLOAT32, HALVES
 from hybrid.core.errors import MXNetError, user_line
 from hybrid.core.value import Value, from_numpy
 from hybrid.ndarray import NDArray
@@ -116,7 +116,7 @@ def scale_loss(loss: Any, optimizer_or_trainer: Trainer) -> Iterator[Any]:
     def scaled(x: Any) -> Any:
         if not isinstance(x, NDArray):
             raise TypeError(f"a loss must be an NDArray, got {type(x).__name__} (at {user_line()})")
-        return (x.astype(FLOAT32) if x.dtype == np.float16 else x) * scaler.loss_scale
+        return (x.astype(FLOAT32) if np.dtype(x.dtype) in HALVES else x) * scaler.loss_scale
 
     result = list(map(scaled, loss)) if isinstance(loss, list | tuple) else scaled(loss)
     optimizer_or_trainer._scale = scaler.rescale_grad / scaler.loss_scale

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 HostArray = NDArray[Any]
 
-_SUPPORTED = "?bBhHiIlLqQefdFD"
+_SUPPORTED = "?bBhHiIlLqQefdFDE"  # The last is the bfloat16 of ml_dtypes.
 
 
 def device_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:

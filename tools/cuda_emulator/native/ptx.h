@@ -66,6 +66,7 @@ inline void count_global(Bits address, int bytes) {
 // ---- Conversions.
 
 inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline float from_bfloat(unsigned short bits) { return __uint_as_float(unsigned(bits) << 16); }
 inline float as_tf32(unsigned bits) { return __uint_as_float(bits & 0xffffe000u); }
 
 inline void cvt_f32_f16(float& to, unsigned short from) { to = from_half(from); }
@@ -147,14 +148,14 @@ inline void ldmatrix_sync_aligned_m8n8_x4_trans_shared_b16(unsigned& a, unsigned
 // ---- Tensor cores. Lane 4g + t holds rows g and g + 8 of A, column g of B, and of the depth,
 // the t-th register's worth in each half.
 
-template <int PER_REGISTER>
+template <int PER_REGISTER, auto widen>
 void multiply(float* const (&sums)[4], const unsigned (&registers)[6], const float (&before)[4]) {
   struct Fragments {
     float values[6][PER_REGISTER];  // Four registers of A, then two of B.
   } own;
   for (int r = 0; r < 6; ++r)
     for (int i = 0; i < PER_REGISTER; ++i)
-      own.values[r][i] = PER_REGISTER == 2 ? from_half(registers[r] >> 16 * i) : as_tf32(registers[r]);
+      own.values[r][i] = widen(registers[r] >> 16 * i);
   const Fragments* lanes = exchange(own);
   for (int result = 0; result < 4; ++result) {
     const Fragments* row = lanes + context.lane / 4 * 4;
@@ -168,13 +169,14 @@ void multiply(float* const (&sums)[4], const unsigned (&registers)[6], const flo
   }
 }
 
-#define EMULATOR_MMA(name, PER_REGISTER)                                                        \
+#define EMULATOR_MMA(name, ...)                                                                 \
   inline void name(float& d0, float& d1, float& d2, float& d3, unsigned a0, unsigned a1,        \
                    unsigned a2, unsigned a3, unsigned b0, unsigned b1, float c0, float c1,      \
                    float c2, float c3) {                                                        \
-    multiply<PER_REGISTER>({&d0, &d1, &d2, &d3}, {a0, a1, a2, a3, b0, b1}, {c0, c1, c2, c3});   \
+    multiply<__VA_ARGS__>({&d0, &d1, &d2, &d3}, {a0, a1, a2, a3, b0, b1}, {c0, c1, c2, c3});    \
   }
-EMULATOR_MMA(mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32, 2)
-EMULATOR_MMA(mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32, 1)
+EMULATOR_MMA(mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32, 2, from_half)
+EMULATOR_MMA(mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32, 2, from_bfloat)
+EMULATOR_MMA(mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32, 1, as_tf32)
 
 }  // namespace emulator::ptx

@@ -65,6 +65,13 @@ INLINE const T *data_of(Slots slots, const Patches &patches, Index group = 0) {
   return (const T *)address(slots, patches.ref) + group * patches.group_step;
 }
 
+INLINE float widened(unsigned short half) { return from_half(half); }
+INLINE float widened(short half) { return from_bfloat(half); }
+template <class T>
+INLINE T widened(T x) {
+  return x;
+}
+
 // The padding reads as zero.
 template <class T>
 INLINE real element_of(const Patches &patches, const T *data, const Part &a, const Part &b) {

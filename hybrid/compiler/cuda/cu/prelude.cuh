@@ -30,12 +30,6 @@ INLINE unsigned short to_half(float x) {
   return half;
 }
 
-INLINE float widened(unsigned short half) { return from_half(half); }
-template <class T>
-INLINE T widened(T x) {
-  return x;
-}
-
 // A GPU has no instruction for division. Below 2^31, a multiplication and a shift do.
 typedef struct {
   Index by, multiplier, shift;

@@ -40,9 +40,14 @@ INLINE unsigned rounded_to_tf32(unsigned bits) {
 }
 
 // sums (16 x 8) += a (16 rows) @ b (8 columns), over 32 bytes of depth.
-template <bool IS_HALF>
+template <class Stored>
 INLINE void multiply(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  if (IS_HALF)
+  if (sizeof(Stored) == 2 && (Stored)-1 < 0)  // bfloat16 is the signed one.
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  else if (sizeof(Stored) == 2)
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

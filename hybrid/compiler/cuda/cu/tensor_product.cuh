@@ -1,4 +1,4 @@
-// result[i][j] = the sum over k of a(i, k) * b(j, k), on tensor cores, in float16 or TF32.
+// result[i][j] = the sum over k of a(i, k) * b(j, k), on tensor cores: float16, bfloat16 or TF32.
 //
 // Matmul and convolution sum over the columns of both operands. The filter gradient sums over
 // their rows. Either way, an operand's columns come in aligned chunks of 16 bytes, which are copied
@@ -161,8 +161,8 @@ INLINE void tensor_product(Slots slots, const TensorProduct &step, const Store &
         B::load(cols, stage(number) + A::BYTES, left + 8 * j, quarter);
 #pragma unroll
         for (int i = 0; i < DOWN; i++) {
-          multiply<IS_HALF>(sums[i * ACROSS + j], rows[i], cols[0], cols[2]);
-          multiply<IS_HALF>(sums[i * ACROSS + j + 1], rows[i], cols[1], cols[3]);
+          multiply<First>(sums[i * ACROSS + j], rows[i], cols[0], cols[2]);
+          multiply<First>(sums[i * ACROSS + j + 1], rows[i], cols[1], cols[3]);
         }
       }
     }
