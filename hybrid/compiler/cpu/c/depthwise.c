@@ -5,6 +5,7 @@
 enum {
   SHORT_RUN = 7,
   PIXELS = (SHORT_RUN - 1) * STRIDE + TAPS,
+  MARGIN = TAPS == 1 ? PIXELS : TAPS / 2,  // With one tap the reach changes as the taps go by.
   WIDE = 4 * PANEL,  // The channels taken together, which is the length of a row of results.
 };
 
@@ -22,16 +23,24 @@ INLINE Reach reach_of(const Channelwise *step, Index first, Index count, Index t
                  inside(start, spacing, (count - 1) * STRIDE + TAPS, w->extents[2])};
 }
 
+// Whether only the outermost pixels can be outside, so that the others need no test.
+INLINE int is_nearly_inside(Reach reach) {
+  return reach.inside.first <= MARGIN && reach.inside.end >= PIXELS - MARGIN;
+}
+
 // Runs `statement` for each `pixel` of `line` with each `output` that reads it through `tap`.
-#define FOR_EACH_PRODUCT(line, reach, statement)                                   \
-  UNROLLED for (int j = 0; j < PIXELS; j++) {                                      \
-    if (j < reach.inside.first || j >= reach.inside.end) continue;                 \
-    const Vector pixel = load_part(line + j * reach.step, is_whole, lanes);        \
-    __builtin_prefetch(line + (j + SHORT_RUN * STRIDE) * reach.step);              \
-    UNROLLED for (int tap = 0; tap < TAPS; tap++) {                                \
-      const int output = (j - tap) / STRIDE;                                       \
-      if (j >= tap && (j - tap) % STRIDE == 0 && output < SHORT_RUN) statement;    \
-    }                                                                              \
+// `is_whole` promises whole vectors and a reach that is nearly inside.
+#define FOR_EACH_PRODUCT(line, reach, statement)                                \
+  UNROLLED for (int j = 0; j < PIXELS; j++, line += reach.step) {               \
+    __asm__("" : "+r"(line)); /* Else each pixel's offset takes a register. */  \
+    if ((!is_whole || j < MARGIN) && j < reach.inside.first) continue;          \
+    if ((!is_whole || j >= PIXELS - MARGIN) && j >= reach.inside.end) continue; \
+    const Vector pixel = load_part(line, is_whole, lanes);                      \
+    __builtin_prefetch(line + SHORT_RUN * STRIDE * reach.step);                 \
+    UNROLLED for (int tap = 0; tap < TAPS; tap++) {                             \
+      const int output = (j - tap) / STRIDE;                                    \
+      if (j >= tap && (j - tap) % STRIDE == 0 && output < SHORT_RUN) statement; \
+    }                                                                           \
   }
 
 typedef struct {
@@ -82,7 +91,8 @@ void depthwise(const Channelwise *step, const Frame *frame, Index task) {
             real *to = tile + (run.first - first) * (WIDE + LANES) + c - col;
             UNROLLED for (int i = 0; i < SHORT_RUN; i++)
               __builtin_prefetch(result + (run.first + i) * row_bytes + c * sizeof(real), 1);
-            if (c + LANES <= channels) convolve(step, run, reach, x + c, own, width, 1, 0, to);
+            if (c + LANES <= channels && is_nearly_inside(reach))
+              convolve(step, run, reach, x + c, own, width, 1, 0, to);
             else convolve(step, run, reach, x + c, own, width, 0, channels - c, to);
           }
         }
@@ -136,7 +146,7 @@ void depthwise_filter_grad(const Channelwise *step, const Frame *frame, Index ta
       const Reach reach = reach_of(step, run.first, run.count, 0);
       const Run full = {run.sources, run.end, run.first, SHORT_RUN};
       for (Index c = 0; c < cols; c += LANES)
-        if (c + LANES <= cols && run.count == SHORT_RUN)
+        if (c + LANES <= cols && run.count == SHORT_RUN && is_nearly_inside(reach))
           correlate(step, full, reach, x + c, outputs + c, 1, 0, totals + c);
         else correlate(step, run, reach, x + c, outputs + c, 0, cols - c, totals + c);
     }

@@ -1,10 +1,18 @@
 // The interface of the register-tiled product.
 
+// Zen 4 takes two cycles over a 512-bit vector. Older compilers call both it and Zen 5 znver3.
+#if defined(__AVX512F__) && !defined(__AVX512VP2INTERSECT__) && \
+    (defined(__znver3__) || defined(__znver4__))
+#define HALF_RATE 1
+#else
+#define HALF_RATE 0
+#endif
+
 enum {
   LINE = 64,
   STREAMS = 3,
-  // Steps of depth between prefetches, so that they come at about one pace on all processors.
-  PACE = sizeof(real) * PANEL >= 256 ? 1 : 256 / (sizeof(real) * PANEL),
+  // Steps of depth between prefetches, so that they come some 24 cycles apart.
+  PACE = HALF_RATE ? 1 : sizeof(real) * PANEL >= 256 ? 2 : 256 / (sizeof(real) * PANEL),
 };
 
 // Memory that products fetch for later, a little at a time, while their own is in the cache.
