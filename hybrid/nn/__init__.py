@@ -2,7 +2,16 @@
 
 from hybrid.nn.block import Block
 from hybrid.nn.hybrid_block import HybridBlock
-from hybrid.nn.layers.activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
+from hybrid.nn.layers.activations import (
+    ELU,
+    GELU,
+    SELU,
+    Activation,
+    LeakyReLU,
+    Maxout,
+    PReLU,
+    Swish,
+)
 from hybrid.nn.layers.basic import Dense, Dropout, Embedding, Flatten
 from hybrid.nn.layers.containers import HybridLambda, HybridSequential, Lambda, Sequential
 from hybrid.nn.layers.convolution import (
@@ -33,10 +42,37 @@ from hybrid.nn.layers.pooling import (
     MaxPool1D,
     MaxPool2D,
     MaxPool3D,
+    SumPool1D,
+    SumPool2D,
+    SumPool3D,
 )
 from hybrid.nn.layers.rearranging import ReflectionPad2D
 from hybrid.nn.layers.tied import TransposedDense
+from hybrid.nn.layers.volumes import (
+    FragmentPool1D,
+    FragmentPool2D,
+    FragmentPool3D,
+    FragmentsToDense,
+    Unpool1D,
+    Unpool2D,
+    Unpool3D,
+    UpSampling1D,
+    UpSampling2D,
+    UpSampling3D,
+)
+from hybrid.nn.rnn.convolutional import (
+    Conv1DGRUCell,
+    Conv1DLSTMCell,
+    Conv1DRNNCell,
+    Conv2DGRUCell,
+    Conv2DLSTMCell,
+    Conv2DRNNCell,
+    Conv3DGRUCell,
+    Conv3DLSTMCell,
+    Conv3DRNNCell,
+)
 from hybrid.nn.scopes import NameScope, ParameterSharing
+from hybrid.nn.sliding.predictor import dense_predictor
 from hybrid.nn.symbol_block import SymbolBlock
 
 __all__ = [
@@ -51,15 +87,28 @@ __all__ = [
     "BatchNormReLU",
     "Block",
     "Conv1D",
+    "Conv1DGRUCell",
+    "Conv1DLSTMCell",
+    "Conv1DRNNCell",
     "Conv1DTranspose",
     "Conv2D",
+    "Conv2DGRUCell",
+    "Conv2DLSTMCell",
+    "Conv2DRNNCell",
     "Conv2DTranspose",
     "Conv3D",
+    "Conv3DGRUCell",
+    "Conv3DLSTMCell",
+    "Conv3DRNNCell",
     "Conv3DTranspose",
     "Dense",
     "Dropout",
     "Embedding",
     "Flatten",
+    "FragmentPool1D",
+    "FragmentPool2D",
+    "FragmentPool3D",
+    "FragmentsToDense",
     "GlobalAvgPool1D",
     "GlobalAvgPool2D",
     "GlobalAvgPool3D",
@@ -77,12 +126,23 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",
+    "Maxout",
     "NameScope",
     "PReLU",
     "ParameterSharing",
     "ReflectionPad2D",
     "Sequential",
+    "SumPool1D",
+    "SumPool2D",
+    "SumPool3D",
     "Swish",
     "SymbolBlock",
     "TransposedDense",
+    "Unpool1D",
+    "Unpool2D",
+    "Unpool3D",
+    "UpSampling1D",
+    "UpSampling2D",
+    "UpSampling3D",
+    "dense_predictor",
 ]
