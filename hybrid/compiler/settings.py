@@ -1,6 +1,7 @@
 """The environment variables that steer the compiler. They are read when a plan is built."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def is_dumping() -> bool:
 def show(stage: str, *results: object) -> None:
     if is_dumping():
         print(f"--- {stage}", *results, sep="\n", file=sys.stderr)
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("HYBRID_CACHE_SIZE", "").strip() or "1G"
+    if not (size := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.upper())):
+        raise MXNetError(f"HYBRID_CACHE_SIZE must be a size such as 500M or 2G, got {text!r}")
+    return int(float(size[1]) * 1024 ** " KMGT".index(size[2] or " "))
 
 
 def cache_folder() -> Path:

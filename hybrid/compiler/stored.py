@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid.compiler import settings
+from hybrid.compiler import cache, settings
 from hybrid.compiler.cpu import CpuBackend
-from hybrid.compiler.cpu.build import Unit, publish
+from hybrid.compiler.cpu.build import Unit
 from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cpu.steps import Code
 from hybrid.compiler.cpu.table import Table
@@ -26,7 +26,6 @@ from hybrid.core.dtypes import as_dtype
 from hybrid.core.graph import Graph
 
 _FEWEST_NODES = 100  # Smaller graphs compile in a few milliseconds.
-_MOST_BYTES = 256 << 20  # Of the folder. Beyond it the oldest files go.
 _CHECKSUM_BYTES = 32
 
 
@@ -38,12 +37,12 @@ def load_or_compile(graph: Graph, request: Request, backend: CpuBackend) -> Comp
     with suppress(OSError):
         content = path.read_bytes()
         if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
+            cache.mark_used(path)
             return _decode(content[_CHECKSUM_BYTES:], backend)
     compiled = _compile(graph, request, backend)
     with suppress(OSError):
         content = _encode(compiled)
-        publish(path, hashlib.sha256(content).digest() + content)
-        _trim(path.parent)
+        cache.publish(path, hashlib.sha256(content).digest() + content)
     return compiled
 
 
@@ -113,12 +112,3 @@ def _decode(content: bytes, backend: CpuBackend) -> Compiled:
         parts.append(Part(executable, reads, list(map(tuple, strides))))
     once, outline = (parts[1], Outline(*hoisted)) if hoisted else (None, None)
     return Compiled(parts[0], once, outline, algorithms)
-
-
-def _trim(folder: Path) -> None:
-    files = [(path.stat(), path) for path in folder.iterdir()]
-    total = 0
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += status.st_size
-        if total > _MOST_BYTES:
-            path.unlink()

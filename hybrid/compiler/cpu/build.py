@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybrid.compiler import settings
+from hybrid.compiler.cache import mark_used, publish
 from hybrid.compiler.cpu.host import Host, NoCompilerError, thread_count
 
 # Never -ffast-math: it breaks NaN, and can change the float mode of the whole process.
@@ -21,6 +22,7 @@ _FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-shared", "-pthread", "-fopenmp-simd", "-fwrapv"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
 )
+COMMON_FLAGS = tuple(flag for flag in _FLAGS if flag != "-shared")  # For an exported library.
 # These passes of GCC turn a chain of selections, such as a clip, into branches, which stay scalar.
 _KEEPING_SELECTS = ("-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-sink")
 
@@ -60,9 +62,14 @@ def load_libraries(host: Host, units: Iterable[Unit]) -> dict[Unit, ctypes.CDLL]
         return {unit: _loaded[host, unit] for unit in units}
 
 
+def own_flags(unit: Unit, is_clang: bool) -> list[str]:
+    """Those that differ between units."""
+    selects = () if is_clang or unit.contracts else _KEEPING_SELECTS
+    return [*selects, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+
+
 def _command(host: Host, unit: Unit) -> list[str]:
-    flags = _FLAGS if "__clang__" in host.macros or unit.contracts else (*_FLAGS, *_KEEPING_SELECTS)
-    return [*host.command, *flags, f"-ffp-contract={'fast' if unit.contracts else 'off'}"]
+    return [*host.command, *_FLAGS, *own_flags(unit, "__clang__" in host.macros)]
 
 
 def _load(host: Host, unit: Unit) -> ctypes.CDLL:
@@ -72,6 +79,7 @@ def _load(host: Host, unit: Unit) -> ctypes.CDLL:
     with suppress(OSError):
         # Loading a damaged library could crash the process, so it is checked first.
         if _digest(cached.read_bytes()).encode() == cached.with_suffix(".sha256").read_bytes():
+            mark_used(cached)
             return ctypes.CDLL(str(cached))
     try:
         return _build(command, unit.text, cached)
@@ -108,13 +116,3 @@ def _compile(command: list[str], text: str, target: Path) -> None:
     if result.returncode != 0:
         said = result.stderr[-2000:].strip()
         raise NoCompilerError(f"the C compiler '{command[0]}' could not build a kernel ({said})")
-
-
-def publish(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
