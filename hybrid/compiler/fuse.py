@@ -211,16 +211,17 @@ class _Fuser:
         )
 
     def kernel(self, group: _Group) -> Kernel:
+        nodes = [member.node for member in group.members]
         if group.axes is None:
             given = [m for m in group.members if m.node is group.template]
             body = self._body(group.shape, given, [m for m in group.members if m not in given])
             operands = [self._views[x] for x in group.template.inputs] if group.template else []
-            return Kernel(body, template=group.template, operands=operands)
+            return Kernel(body, template=group.template, operands=operands, nodes=nodes)
         reductions = [m for m in group.members if m.node.kind is Kind.REDUCE]
         first = [m for m in group.members if not m.after_reduction]
         then = [m for m in group.members if m.after_reduction and m not in reductions]
         before = self._body(group.shape, [], first, reductions)
-        return Kernel(self._body(reductions[0].node.shape, reductions, then), before)
+        return Kernel(self._body(reductions[0].node.shape, reductions, then), before, nodes=nodes)
 
     def _body(
         self,

@@ -100,6 +100,7 @@ class Kernel:
     before: Body | None = None  # For a reduction, what runs on each element that it takes in.
     template: Node | None = None
     operands: list[View] = field(default_factory=list)  # The template's inputs.
+    nodes: list[Node] = field(default_factory=list)  # All that it computes.
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from hybrid.compiler import settings
 from hybrid.compiler.kernel import Arranged, Fetch
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.compiler.views import Buffer, Role, View, channels_last, new_view
+from hybrid.core import lineage
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind
 from hybrid.core.dtypes import INT64, scalar
@@ -63,6 +64,7 @@ def lay_out(
         for i in ports.get(node, ()):  # At once, while the producer can still take on a copy.
             outputs[i] = placer.output(new[node], row_major=i < public_outputs)
     layout.outputs = [outputs[i] for i in range(len(outputs))]
+    lineage.follow(new)
     return layout
 
 

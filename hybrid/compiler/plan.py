@@ -16,10 +16,11 @@ from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cuda import CudaBackend
 from hybrid.compiler.hoist import Hoisted
 from hybrid.compiler.kernel import Kernel
-from hybrid.compiler.pipeline import Request, run_passes, simplify
+from hybrid.compiler.pipeline import Part, Request, run_passes, simplify
 from hybrid.compiler.stages import cut_into_stages
 from hybrid.compiler.stored import load_or_compile
 from hybrid.compiler.tuning import repeating
+from hybrid.core import lineage
 from hybrid.core import primitives as p
 from hybrid.core.context import Array, Context, computing_on
 from hybrid.core.dispatch import Kind, apply
@@ -28,7 +29,7 @@ from hybrid.core.graph import Graph, Node, without_collection
 from hybrid.core.state import Modes
 from hybrid.core.value import Shape, Value
 
-__all__ = ["NumpyPlan", "Plan", "Request", "compile_plan", "row_major"]
+__all__ = ["NumpyPlan", "Plan", "Request", "compile_plan", "lift_checks", "row_major"]
 
 _warned_of_compiler = False
 
@@ -57,6 +58,10 @@ class Plan:
     ) -> Callable[[list[Array]], list[Array]] | None:
         """Itself as a function from the first `free` inputs' arrays to flat ones, if it can be."""
         return None
+
+    def _pieces(self) -> "list[_CompiledPlan | NumpyPlan | Node]":
+        """What runs, in order. A node is an opaque step."""
+        return [piece for part in self._parts for piece in part._pieces()]
 
     def with_owners(self, stable: Mapping[int, Any]) -> "Plan":
         """The same code for other stable inputs, at the same positions."""
@@ -89,6 +94,9 @@ class NumpyPlan(Plan):
         super().__init__(graph, request.ctx)
         self._strides = request.input_strides
 
+    def _pieces(self) -> "list[_CompiledPlan | NumpyPlan | Node]":
+        return [self]
+
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         values = list(inputs)
         for i, strides in self._strides.items():
@@ -107,6 +115,8 @@ class _CompiledPlan(Plan):
             compiled = run_passes(graph, request, backend)
         call, once = compiled.call, compiled.once
         self._request, self._algorithms = request, compiled.algorithms
+        # Layouts take much memory, and only an explanation reads them.
+        self._passed = (call, once) if lineage.active.lineage and call.layout else None
         self._executable, self._reads, self._kernels = call.executable, call.reads, call.kernels
         self._public = len(graph.outputs) - request.private_outputs
         self.private_strides = call.private_strides
@@ -127,16 +137,24 @@ class _CompiledPlan(Plan):
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        if self._kernels is None:  # It came from the disk.
+        return self.parts()[0].kernels or [] if self._kernels is None else self._kernels
+
+    def parts(self) -> tuple[Part, Part | None]:
+        """That of a call, and that of the hoisted work, with their kernels and layouts."""
+        if self._passed is None:  # It came from the disk.
             backend = repeating(self._algorithms) if self._algorithms else CpuBackend()
-            return run_passes(self.graph, self._request, backend).call.kernels or []
-        return self._kernels
+            compiled = run_passes(self.graph, self._request, backend)
+            self._passed = compiled.call, compiled.once
+        return self._passed
+
+    def _pieces(self) -> "list[_CompiledPlan | NumpyPlan | Node]":
+        return [self]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         arrays, timings = self._arrays(inputs), profile.active.timings
         if timings is not None and isinstance(self._executable, CpuExecutable):
             results, seconds = self._executable.timed(arrays)
-            timings += map(profile.Timing, self.kernels, seconds)
+            timings += profile.just_ended(self.kernels, seconds)
         else:
             results = self._executable(arrays)
         # A private output keeps its flat array, whose layout only the next plan knows.
@@ -159,23 +177,29 @@ class _CompiledPlan(Plan):
         return arrays + self._hoisted.arrays(inputs) if self._hoisted else arrays
 
 
+def lift_checks(graph: Graph) -> tuple[Graph, list[p.CheckRange]]:
+    """The graph without its checks. Its first outputs are their evidence, two for each."""
+    checks: list[p.CheckRange] = []
+    evidence: list[Node] = []
+
+    def lift_check(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if not isinstance(node.primitive, p.CheckRange):
+            return node.on(inputs)
+        checks.append(node.primitive)
+        evidence.extend(inputs[1:])
+        return inputs[0]
+
+    rest = graph.map(lift_check)
+    return Graph(rest.inputs, (*evidence, *rest.outputs)), checks
+
+
 class _CheckedPlan(Plan):
     """Runs on past its checks, whose evidence it gives as extra outputs, and then raises."""
 
     def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
         super().__init__(graph, request.ctx)
-        self._checks: list[p.CheckRange] = []
-        evidence: list[Node] = []
-
-        def lift_check(node: Node, inputs: tuple[Node, ...]) -> Node:
-            if not isinstance(node.primitive, p.CheckRange):
-                return node.on(inputs)
-            self._checks.append(node.primitive)
-            evidence.extend(inputs[1:])
-            return inputs[0]
-
-        rest = graph.map(lift_check)
-        self._include(_compile(Graph(rest.inputs, (*evidence, *rest.outputs)), request, backend))
+        unchecked, self._checks = lift_checks(graph)
+        self._include(_compile(unchecked, request, backend))
         self.private_strides = self._parts[0].private_strides
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
@@ -195,6 +219,10 @@ class _StagedPlan(Plan):
         public = replace(request, private_outputs=0)
         for stage in self._stages:
             self._include(_compile(stage.graph, public, backend))
+
+    def _pieces(self) -> "list[_CompiledPlan | NumpyPlan | Node]":
+        stages = zip(self._stages, self._parts, strict=True)
+        return [piece for stage, plan in stages for piece in (*plan._pieces(), *stage.opaque)]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(self.graph.inputs, inputs, strict=True))

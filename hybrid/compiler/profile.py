@@ -1,7 +1,9 @@
 """Timing each kernel of the plans that run on the CPU."""
 
+import itertools
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,6 +13,12 @@ from hybrid.compiler.kernel import Kernel
 class Timing(NamedTuple):
     kernel: Kernel
     seconds: float
+    start: float  # By `time.perf_counter`.
+
+
+def just_ended(kernels: Sequence[Kernel], seconds: Sequence[float]) -> Iterator[Timing]:
+    starts = itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds))
+    return map(Timing, kernels, seconds, starts)
 
 
 class _Active(threading.local):

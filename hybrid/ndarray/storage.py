@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from hybrid.core import lineage
 from hybrid.core.context import Array, computing_on
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Origin, Shape, Value, Version
@@ -19,6 +20,8 @@ def run(
     outputs, updates = operator.run(inputs, attributes)
     if state.trace is not None:
         outputs = state.trace.note(operator, inputs, attributes, name, outputs)
+        if (kept := lineage.active.lineage) is not None:
+            kept.label([*outputs, *updates.values()], state.trace.operators[-1].name, operator.name)
     return outputs, updates
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from hybrid.core import lineage
 from hybrid.core.errors import user_line
 from hybrid.core.value import Origin, Shape, Value
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.storage import Storage, Window
 from hybrid.ops.methods import Methods
 from hybrid.symbol.graph import Entry
+from hybrid.symbol.names import current_names
 from hybrid.symbol.symbol import Symbol
 
 
@@ -19,6 +21,11 @@ class Traced(NDArray, Symbol):
     def __init__(self, storage: Storage, window: Window | None) -> None:
         NDArray.__init__(self, storage, window)
         self._made_at = user_line()
+        if (kept := lineage.active.lineage) is not None:  # For what no operator has labelled.
+            source = storage.trace and storage.trace._by_stand_in.get(storage)
+            is_argument = source is not None and source.role == "argument" and not source.written
+            scope = current_names()._prefix.removesuffix("_")
+            kept.label([storage.value], scope, lineage.INPUT if is_argument else "")
 
     _combine = Methods._combine
 
