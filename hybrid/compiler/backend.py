@@ -17,6 +17,9 @@ class Executable(Protocol):
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, as flat arrays that belong to the caller."""
 
+    def timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[float]]:
+        """The outputs, and the seconds that each kernel took."""
+
 
 class Backend(Protocol):
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:

@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import as_strided
 from hybrid.compiler import profile, settings
 from hybrid.compiler.backend import Backend
 from hybrid.compiler.cpu import CpuBackend, NoCompilerError
-from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cuda import CudaBackend
 from hybrid.compiler.hoist import Hoisted
 from hybrid.compiler.kernel import Kernel
@@ -152,7 +151,7 @@ class _CompiledPlan(Plan):
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         arrays, timings = self._arrays(inputs), profile.active.timings
-        if timings is not None and isinstance(self._executable, CpuExecutable):
+        if timings is not None:
             results, seconds = self._executable.timed(arrays)
             timings += profile.just_ended(self.kernels, seconds)
         else:

@@ -1,4 +1,4 @@
-"""Timing each kernel of the plans that run on the CPU."""
+"""Timing each kernel of the plans that run."""
 
 import itertools
 import threading
@@ -30,7 +30,7 @@ active = _Active()
 
 @contextmanager
 def profile() -> Iterator[list[Timing]]:
-    """A list that gets every kernel which this thread runs on the CPU inside `with`."""
+    """A list that gets every kernel which this thread runs inside `with`."""
     before, active.timings = active.timings, []
     try:
         yield active.timings

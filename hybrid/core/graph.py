@@ -7,12 +7,13 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hybrid.core import lineage
 from hybrid.core.context import Context
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.errors import MXNetError, user_line
@@ -131,7 +132,13 @@ class Graph:
         new = {node: input_like(node) for node in self.inputs}
         for node in self.nodes:
             new[node] = replace(node, tuple(new[source] for source in node.inputs))
-        return Graph([new[node] for node in self.inputs], [new[node] for node in self.outputs])
+        return self.image(new)
+
+    def image(self, new: Mapping[Node, Node]) -> Graph:
+        """The graph that a pass has made, given what became of each node."""
+        graph = Graph([new[node] for node in self.inputs], [new[node] for node in self.outputs])
+        lineage.follow(new, graph)
+        return graph
 
     def replay(self, inputs: Sequence[Value], ctx: Context) -> Iterator[tuple[Node, Value]]:
         """Run the nodes one by one, off the tape. A value is held only until its last use."""

@@ -15,6 +15,7 @@ from hybrid.core.graph import without_collection
 from hybrid.core.state import state
 from hybrid.nn import checkpoint, outline, summary
 from hybrid.nn.arguments import leaves_of, same_plain_value
+from hybrid.nn.explain import gathering
 from hybrid.nn.parameter import Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.revision import Revised
@@ -237,6 +238,7 @@ class Block(Revised):
     save = outline.save
     load = outline.load
     summary = summary.summary
+    explain = gathering.explain
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self._forward_pre_hooks and not self._forward_hooks:

@@ -84,6 +84,10 @@ class CudaExecutable:
             self._device.publish()
         return results
 
+    def sources_of(self, kernel: int) -> list[str]:
+        start, end = [0, *self._ends][kernel : kernel + 2]
+        return [source for source, _ in self._code[start:end]]
+
     def timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[float]]:
         """The results of a call, and the seconds of each kernel in a second one."""
         results, seconds = self(inputs), [0.0] * len(self._ends)

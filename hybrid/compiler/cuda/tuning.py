@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hybrid.compiler import settings
-from hybrid.compiler.cpu.build import publish
+from hybrid.compiler.cache import publish
 from hybrid.compiler.cuda.launch import Launch
 from hybrid.compiler.cuda.products import Choice, Problem, rival_tiles
 from hybrid.compiler.cuda.schedule import schedule
