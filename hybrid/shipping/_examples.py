@@ -1,0 +1,101 @@
+"""The inputs on which a model is traced and checked."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hybrid import ndarray
+from hybrid.core.context import Context, current_context
+from hybrid.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float
+from hybrid.core.value import Shape, Value
+from hybrid.ndarray import NDArray
+from hybrid.nn.arguments import hollow
+from hybrid.nn.block import Block
+
+Shapes: TypeAlias = Sequence[int] | Sequence[Sequence[int]]
+Nest: TypeAlias = Any  # A call's (args, kwargs), with a `Slot` for each array.
+
+
+def example_call(
+    block: Block, shape: Shapes | None, dtype: Any, inputs: Any
+) -> tuple[Nest, list[NDArray]]:
+    """What is not given is as in the block's last traced call, if it has had one."""
+    plans, ctx = getattr(block, "_plans", None), _context_of(block)
+    nest, earlier = plans.example if plans and plans.example else (None, [])
+    if inputs is not None:
+        if shape is not None or dtype is not None:
+            raise ValueError("inputs have their own shapes and types: leave out shape and dtype")
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        arrays = [ndarray.array(x, ctx, x.dtype) for x in given]
+    else:
+        if shape is None and nest is None:
+            raise ValueError("give the input's shape, such as shape=(1, 3, 224, 224)")
+        shapes = [x.shape for x in earlier] if shape is None else _as_shapes(shape)
+        dtypes = _dtypes(block, dtype, len(shapes), earlier)
+        arrays = [
+            random_array(*spec, ctx, i) for i, spec in enumerate(zip(shapes, dtypes, strict=True))
+        ]
+    if nest is None or len(earlier) != len(arrays):
+        nest, _ = hollow((tuple(arrays), {}))
+    return nest, arrays
+
+
+def random_array(shape: Shape, dtype: DType, ctx: Context, seed: int) -> NDArray:
+    """Floats are in [0, 1) and wide integers are 0 or 1, so that both are valid as indices."""
+    rng, end = np.random.default_rng(seed), 128 if dtype.itemsize == 1 and dtype != BOOL else 2
+    drawn = rng.random(shape, np.float32) * 0.99 if is_float(dtype) else rng.integers(0, end, shape)
+    array: NDArray = ndarray.array(drawn.astype(dtype), ctx, dtype)
+    return array
+
+
+def float_type_of(block: Block) -> DType:
+    """That of its first weight."""
+    types = (as_dtype(parameter.dtype) for parameter in block.collect_params().values())
+    return next(filter(is_float, types), FLOAT32)
+
+
+def repeated(array: NDArray, shape: Shape) -> NDArray:
+    """Grown to `shape` with its own elements, which the model is known to take."""
+    host = array.asnumpy()
+    padding = [(0, n - m) for n, m in zip(shape, host.shape, strict=True)]
+    grown: NDArray = ndarray.array(np.pad(host, padding, "wrap"), array.context, host.dtype)
+    return grown
+
+
+def specs_of(arrays: Sequence[NDArray]) -> list[Value]:
+    return [Value(x.shape, x._spec.dtype, x.context) for x in arrays]
+
+
+def _context_of(block: Block) -> Context:
+    for parameter in block.collect_params().values():
+        if parameter._arrays or parameter._is_deferred:
+            return parameter.list_ctx()[0]
+    return current_context()
+
+
+def _as_shapes(given: Any) -> list[Shape]:
+    try:
+        several = given if isinstance(given[0], Sequence) else [given]
+        shapes = [tuple(map(operator.index, shape)) for shape in several]
+        if all(shape and min(shape) > 0 for shape in shapes):
+            return shapes
+    except (TypeError, IndexError, KeyError):
+        pass
+    raise ValueError(
+        "shape must hold positive sizes, such as (1, 3, 224, 224), or one such tuple for each "
+        f"input; got {given!r}"
+    )
+
+
+def _dtypes(block: Block, given: Any, count: int, earlier: Sequence[Value]) -> list[DType]:
+    if isinstance(given, list | tuple):
+        if len(given) != count:
+            raise ValueError(f"got {len(given)} types for {count} inputs")
+        return list(map(as_dtype, given))
+    if given is not None:
+        return [as_dtype(given)] * count
+    if len(earlier) == count:
+        return [x.dtype for x in earlier]
+    return [float_type_of(block)] * count
