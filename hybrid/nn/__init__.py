@@ -13,6 +13,7 @@ from hybrid.nn.layers.activations import (
     Swish,
 )
 from hybrid.nn.layers.basic import Dense, Dropout, Embedding, Flatten
+from hybrid.nn.layers.bilateral import BilateralSliceApply
 from hybrid.nn.layers.containers import HybridLambda, HybridSequential, Lambda, Sequential
 from hybrid.nn.layers.convolution import (
     Conv1D,
@@ -48,6 +49,7 @@ from hybrid.nn.layers.pooling import (
 )
 from hybrid.nn.layers.rearranging import ReflectionPad2D
 from hybrid.nn.layers.tied import TransposedDense
+from hybrid.nn.layers.vocabulary import FieldPoolingEmbedding, HierarchicalSoftmax
 from hybrid.nn.layers.volumes import (
     FragmentPool1D,
     FragmentPool2D,
@@ -85,6 +87,7 @@ __all__ = [
     "AvgPool3D",
     "BatchNorm",
     "BatchNormReLU",
+    "BilateralSliceApply",
     "Block",
     "Conv1D",
     "Conv1DGRUCell",
@@ -104,6 +107,7 @@ __all__ = [
     "Dense",
     "Dropout",
     "Embedding",
+    "FieldPoolingEmbedding",
     "Flatten",
     "FragmentPool1D",
     "FragmentPool2D",
@@ -116,6 +120,7 @@ __all__ = [
     "GlobalMaxPool2D",
     "GlobalMaxPool3D",
     "GroupNorm",
+    "HierarchicalSoftmax",
     "HybridBlock",
     "HybridLambda",
     "HybridSequential",

@@ -15,6 +15,7 @@ __all__ = [
     "CosineEmbeddingLoss",
     "HingeLoss",
     "HuberLoss",
+    "HurstLoss",
     "KLDivLoss",
     "L1Loss",
     "L2Loss",
@@ -342,6 +343,22 @@ class SDMLLoss(Loss):
         own = F.eye(count, dtype=x1.dtype, ctx=x1.context)
         target = own * (1 - smoothing) + (1 - own) * (smoothing / (count - 1))
         return _apply_weighting(F, F.sum(_divergence(F, log_p, target), axis=1), self._weight)
+
+
+class HurstLoss(Loss):
+    """The distance between the Hurst exponents of series along `axis`, of any two lengths."""
+
+    def __init__(
+        self, axis: int = -1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        if axis == batch_axis:
+            raise ValueError(f"HurstLoss: axis and batch_axis must differ, but both are {axis}")
+        super().__init__(weight, batch_axis, **kwargs)
+        self._axis = axis
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        ours, theirs = (F.hurst_exponent(x, axis=self._axis, keepdims=True) for x in (pred, label))
+        return self._weighted_mean(F, F.abs(F.elemwise_sub(ours, theirs)), sample_weight)
 
 
 class CTCLoss(Loss):
