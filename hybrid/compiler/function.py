@@ -13,7 +13,7 @@ from hybrid.compiler.differentiate import Gradients, choose_saved, differentiate
 from hybrid.compiler.hoist import Shared
 from hybrid.compiler.plan import Plan, Request, compile_plan, row_major
 from hybrid.core.context import Context
-from hybrid.core.dtypes import DType, is_float
+from hybrid.core.dtypes import DType, is_inexact
 from hybrid.core.graph import Graph, Node, graph_of_function, without_collection
 from hybrid.core.random import drawing_from, next_key
 from hybrid.core.state import state
@@ -43,7 +43,7 @@ class Function:
         self._trial: dict[Key, Gradients] = {}
         if self._is_recorded:  # From every output: enough for any backward pass, and the usual one.
             pairs = enumerate(zip(graph.outputs, self.sources, strict=True))
-            seeded = tuple(i for i, (node, sources) in pairs if sources and is_float(node.dtype))
+            seeded = tuple(i for i, (node, sources) in pairs if sources and is_inexact(node.dtype))
             key = seeded, tuple(sorted(set().union(*self.sources)))
             self._trial[key] = differentiate(graph, ctx, *key)
             self._saved = choose_saved(graph, self._trial[key])
@@ -113,7 +113,7 @@ class _Call(Origin):
 
     def pull(self, grads: Mapping[int, Value], needed: Sequence[bool]) -> list[Value | None]:
         inputs = self.inputs or ()
-        seeded = tuple(port for port in sorted(grads) if is_float(grads[port].dtype))
+        seeded = tuple(port for port in sorted(grads) if is_inexact(grads[port].dtype))
         key = seeded, tuple(i for i, need in enumerate(needed) if need)
         seeds = [row_major(grads[port]) for port in seeded]
         if state.recording:

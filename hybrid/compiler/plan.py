@@ -15,6 +15,7 @@ from hybrid.compiler.cpu import CpuBackend, NoCompilerError
 from hybrid.compiler.cuda import CudaBackend
 from hybrid.compiler.hoist import Hoisted
 from hybrid.compiler.kernel import Kernel
+from hybrid.compiler.pairs import has_complex, to_pairs
 from hybrid.compiler.pipeline import Part, Request, run_passes, simplify
 from hybrid.compiler.stages import cut_into_stages
 from hybrid.compiler.stored import load_or_compile
@@ -208,6 +209,33 @@ class _CheckedPlan(Plan):
         return list(results)
 
 
+class _PairedPlan(Plan):
+    """A plan over reals, in place of one over complex numbers. All its outputs are row-major.
+
+    Inputs go in as they are, since only their addresses are read.
+    """
+
+    def __init__(self, graph: Graph, request: Request, backend: Backend) -> None:
+        super().__init__(graph, request.ctx)
+        lowered = to_pairs(simplify(graph, request), request.ctx)
+        settings.show("pairs", lowered)
+        self._include(_compile(lowered, replace(request, private_outputs=0), backend))
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        return [
+            Value(n.shape, n.dtype, x.ctx, x.data.reshape(-1).view(n.dtype).reshape(n.shape))
+            for n, x in zip(self.graph.outputs, self._parts[0](inputs), strict=True)
+        ]
+
+    def bind(
+        self, inputs: Sequence[Value], free: int
+    ) -> Callable[[list[Array]], list[Array]] | None:
+        if (run := self._parts[0].bind(inputs, free)) is None:
+            return None
+        dtypes = [node.dtype for node in self.graph.outputs]
+        return lambda arrays: [x.view(t) for x, t in zip(run(arrays), dtypes, strict=True)]
+
+
 class _StagedPlan(Plan):
     """Compiled stages, with opaque steps between them. All its outputs are row-major."""
 
@@ -260,7 +288,7 @@ def _compile_for_device(graph: Graph, request: Request) -> Plan:
     )
     settings.show("trace", graph)
     if not any(node.primitive.kind in (Kind.OPAQUE, Kind.CHECK) for node in graph.nodes):
-        return _CompiledPlan(graph, request, backend)
+        return _compile(graph, request, backend)
     graph = simplify(graph, request)
     for node in graph.nodes if request.strict else ():
         if isinstance(node.primitive, p.Opaque) and not node.primitive.allowed_when_strict:
@@ -272,6 +300,8 @@ def _compile(graph: Graph, request: Request, backend: Backend) -> Plan:
     kinds = {node.kind for node in graph.nodes}
     if Kind.OPAQUE in kinds:
         return _StagedPlan(graph, request, backend)
+    if has_complex(graph):
+        return _PairedPlan(graph, request, backend)
     return (_CheckedPlan if Kind.CHECK in kinds else _CompiledPlan)(graph, request, backend)
 
 

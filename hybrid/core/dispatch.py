@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.core.context import Array, Context, array_module, computing_on, current_context
-from hybrid.core.dtypes import FLOAT32, is_bfloat16, is_float
+from hybrid.core.dtypes import FLOAT32, is_bfloat16, is_inexact
 from hybrid.core.errors import OperandError
 from hybrid.core.state import state
 from hybrid.core.value import Origin, Shaped, Spec, Value
@@ -40,6 +40,11 @@ class Primitive:
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def takes_complex(self) -> bool:
+        """One that computes says so itself, since its gradient must conjugate."""
+        return self.kind in (Kind.VIEW, Kind.ASSEMBLE, Kind.GATHER, Kind.CHECK)
+
     def infer(self, *inputs: Shaped) -> Spec:
         raise NotImplementedError
 
@@ -69,7 +74,7 @@ class Application(Origin):
 
     def pull(self, grads: Mapping[int, Value], needed: Sequence[bool]) -> Sequence[Value | None]:
         assert self.inputs is not None and self.result is not None
-        needed = [need and is_float(x.dtype) for need, x in zip(needed, self.inputs, strict=True)]
+        needed = [need and is_inexact(x.dtype) for need, x in zip(needed, self.inputs, strict=True)]
         return self.primitive.grads(needed, grads[0], self.result.with_origin(self), *self.inputs)
 
     def release(self) -> None:
@@ -97,6 +102,10 @@ def apply(primitive: Primitive, *inputs: Value, ctx: Context | None = None) -> V
         if value.ctx is not ctx:
             raise OperandError(
                 f"inputs are on {ctx} and on {value.ctx}; move one with as_in_context()"
+            )
+        if value.dtype.kind == "c" and not primitive.takes_complex:
+            raise OperandError(
+                f"{primitive.name} does not take complex numbers; use real(), imag() or abs() first"
             )
         tracked = tracked or value.origin is not None
         has_bfloat16 = has_bfloat16 or (value.dtype is not FLOAT32 and is_bfloat16(value.dtype))

@@ -15,6 +15,8 @@ INT64: DType = np.dtype("int64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+COMPLEX64: DType = np.dtype("complex64")
+COMPLEX128: DType = np.dtype("complex128")
 # These are only stored, and computed with as float32. `bfloat16()` joins them when first used.
 HALVES = {FLOAT16}
 
@@ -43,6 +45,9 @@ TRAITS: dict[DType, Traits] = {
     np.dtype("int8"): Traits(5, "signed char", "signed char"),
     INT64: Traits(6, "long long", "long long"),
     BOOL: Traits(7, "unsigned char", "int"),
+    # MXNet has none, so their numbers lie far from its own. Kernels see only their real parts.
+    COMPLEX64: Traits(64, "", ""),
+    COMPLEX128: Traits(65, "", ""),
 }
 _BFLOAT16 = Traits(
     12, "short", "float", "f", "from_bfloat({})", "to_bfloat({})", "from_bfloat(to_bfloat({}))"
@@ -97,14 +102,38 @@ def float_limits(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype)
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether it is a float or complex, and so can have a gradient."""
+    return dtype.kind in "fc" or is_bfloat16(dtype)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The type of its real part."""
+    if not is_complex(dtype):
+        return dtype
+    return FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def complex_dtype(*dtypes: DType) -> DType:
+    """The complex type that holds all of these. Integers count only if there is nothing else."""
+    counted = list(filter(is_inexact, dtypes)) or map(math_dtype, dtypes)
+    return COMPLEX128 if FLOAT64 in map(real_dtype, counted) else COMPLEX64
+
+
 def math_dtype(dtype: DType) -> DType:
     """The type in which formulas over `dtype` are worked out."""
+    if is_complex(dtype):
+        return dtype
     if not is_float(dtype):
         return FLOAT64 if dtype.itemsize >= 4 else FLOAT32
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
-def scalar(number: float, dtype: DType) -> np.ndarray:
+def scalar(number: complex, dtype: DType) -> np.ndarray:
     """`number` as a rank-0 array. Integer types truncate and wrap, as a C cast does."""
     if type(number) in (int, float) and dtype == FLOAT32 and 1e-30 < abs(number) < 1e30:
         return np.array(number, dtype)  # The usual case, in which NumPy cannot warn.

@@ -19,7 +19,7 @@ from hybrid.core import primitives as p
 from hybrid.core import random
 from hybrid.core.context import Array, Context, current_context
 from hybrid.core.dispatch import apply
-from hybrid.core.dtypes import is_float
+from hybrid.core.dtypes import is_inexact
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shaped, Spec, Value
@@ -58,7 +58,7 @@ def _packed_spec(specs: Sequence[Spec]) -> Spec:
 def _unpack(packed: Value, specs: Sequence[Spec]) -> list[Value]:
     bounds = itertools.accumulate((math.prod(spec.shape) for spec in specs), initial=0)
     return [
-        p.cast(p.reshape(p.take_slice(packed, (range(*stretch),)), shape), dtype)
+        p.project(p.reshape(p.take_slice(packed, (range(*stretch),)), shape), dtype)
         for stretch, (shape, dtype) in zip(itertools.pairwise(bounds), specs, strict=True)
     ]
 
@@ -87,7 +87,7 @@ def _eagerly(training: bool) -> Modes:
 class _ForwardStep(p.Opaque):
     """(a random key, the inputs) -> the packed outputs."""
 
-    allowed_when_strict = True
+    allowed_when_strict = takes_complex = True
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class _BackwardStep(p.Opaque):
     """(the packed outputs, their gradient) -> the packed gradients of the inputs."""
 
     forward: _ForwardStep
-    allowed_when_strict = True
+    allowed_when_strict = takes_complex = True
 
     def infer(self, *inputs: Shaped) -> Spec:
         return _packed_spec(self.forward.inputs)
@@ -151,7 +151,7 @@ class _BackwardStep(p.Opaque):
             seeds = _unpack(Value(g.shape, g.dtype, step.ctx, g), step.outputs or ())
             grads = list(_backwards[id(out)](_copies([x.read() for x in seeds], step.ctx)))
             for i, (grad, (shape, dtype)) in enumerate(zip(grads, step.inputs, strict=False)):
-                if grad is None or not is_float(dtype):
+                if grad is None or not is_inexact(dtype):
                     grads[i] = NDArray._wrap(p.full(shape, 0, dtype, step.ctx))
             return _pack(grads, step.inputs, f"{step.label}.backward")
 
@@ -164,7 +164,7 @@ class _NoSecondDerivative(p.Opaque):
     """Raises when it runs, since a plan also lays out derivatives that are never asked for."""
 
     label: str
-    allowed_when_strict = True
+    allowed_when_strict = takes_complex = True
 
     def infer(self, *inputs: Shaped) -> Spec:
         return Spec(inputs[0].shape, inputs[0].dtype)

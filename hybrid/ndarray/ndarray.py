@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, current_context, to_host, wait_for_devices
-from hybrid.core.dtypes import BOOL, INT64, as_dtype, is_float
+from hybrid.core.dtypes import BOOL, COMPLEX64, INT64, as_dtype, is_complex, is_inexact
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shape, Value, from_numpy
@@ -166,6 +166,9 @@ class NDArray(Methods):
     def __float__(self) -> float:
         return float(self.asscalar())
 
+    def __complex__(self) -> complex:
+        return complex(self.asscalar())
+
     def __int__(self) -> int:
         return int(self.asscalar())
 
@@ -293,8 +296,11 @@ class NDArray(Methods):
         """What is assigned, broadcast to `wanted`, in the type and the shape of `target`."""
         if is_number(given):
             filled = run_named("_plus_scalar", run_named("zeros_like", target), scalar=given)
-            # Arithmetic makes integers of booleans.
-            return run_named("Cast", filled, dtype=BOOL) if target.dtype == BOOL else filled
+            if filled.dtype == target.dtype:
+                return filled
+            return run_named(
+                "Cast", filled, dtype=target.dtype
+            )  # As of booleans, which became integers.
         if not isinstance(given, NDArray):
             given = array(given, self.context, self.dtype)
         update: Value = given.as_in_context(self.context).astype(self.dtype, False)._read()
@@ -348,7 +354,7 @@ def _at_place_of(new: Value, old: Value) -> Value:
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A new array with these numbers. It is float32 unless they come from another NDArray."""
+    """A new array with these numbers: float32 or complex64, unless they are another NDArray's."""
     ctx = current_context() if ctx is None else Context(ctx)
     if isinstance(source_array, NDArray):
         moved = source_array.as_in_context(ctx)
@@ -359,8 +365,14 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         if given.dtype.kind in "OSU":  # Such as the fields of a text file.
             with contextlib.suppress(TypeError, ValueError):
                 given = given.astype(np.float64)
-        if given.dtype.kind not in "biu" and not is_float(given.dtype):
-            raise TypeError(f"nd.array needs real numbers, got {given.dtype} (at {user_line()})")
+        if given.dtype.kind not in "biu" and not is_inexact(given.dtype):
+            raise TypeError(f"nd.array needs numbers, got {given.dtype} (at {user_line()})")
+        if is_complex(given.dtype):
+            dtype = COMPLEX64 if dtype is None else as_dtype(dtype)
+            if not is_complex(dtype):
+                raise TypeError(
+                    f"an array of {dtype} needs real numbers, got {given.dtype} (at {user_line()})"
+                )
         host = np.array(given, as_dtype(dtype), order="C", ndmin=1)
     value = from_numpy(host, ctx)
     return NDArray._wrap(value) if state.trace is None else state.trace.constant(value)

@@ -1,10 +1,11 @@
 """Reading operator attributes, from Python calls and from the text in symbol JSON.
 
-An attribute's annotation says how: `int`, `float`, `bool`, `str`, `DType`, `Context`, a `Literal`
-of choices, `tuple[X, ...]` (a lone X counts as a tuple of one), and any of them `| None`.
+An attribute's annotation says how: `int`, `float`, `complex`, `bool`, `str`, `DType`, `Context`, a
+`Literal` of choices, `tuple[X, ...]` (a lone X is a tuple of one), and any of them `| None`.
 """
 
 import ast
+import contextlib
 import numbers
 import types
 import typing
@@ -57,6 +58,14 @@ def _number(given: Any) -> float:
     if not isinstance(number, numbers.Real):
         raise ValueError("a number")
     return float(number)
+
+
+def _real_or_complex(given: Any) -> complex:
+    number = parse_literal(given)
+    if isinstance(number, str) and "j" in number:  # No literal spells (1+infj).
+        with contextlib.suppress(ValueError):
+            number = complex(number)
+    return complex(number) if isinstance(number, complex | np.complexfloating) else _number(number)
 
 
 def _boolean(given: Any) -> bool:
@@ -115,6 +124,7 @@ def _optional(read: Reader) -> Reader:
 _PLAIN: dict[Any, Reader] = {
     int: _integer,
     float: _number,
+    complex: _real_or_complex,
     bool: _boolean,
     str: _instance_of(str, "a string"),
     Context: _instance_of(Context, "a context, such as cpu() or gpu(0)"),

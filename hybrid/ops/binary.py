@@ -6,7 +6,6 @@ MXNet spells each in up to five ways: `broadcast_x`, a form for equal shapes, `_
 
 import functools
 import math
-import numbers
 import operator as python
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import BOOL, FLOAT64, INT64, is_float
+from hybrid.core.dtypes import BOOL, FLOAT64, INT64, DType, complex_dtype, is_inexact, real_dtype
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_count, check_numeric, check_same_shape, refusal
-from hybrid.ops.precision import in_floats
+from hybrid.ops.complex_numbers import real_result
+from hybrid.ops.methods import is_number
+from hybrid.ops.precision import in_floats, promoted
 from hybrid.ops.registry import FRONTENDS, Call, frontend, operator
 
 Formula = Callable[[Value, Value], Value]
 
-_CHEAP_POWERS: dict[float, Callable[[Value], Value]] = {
+_CHEAP_POWERS: dict[complex, Callable[[Value], Value]] = {
     -1: lambda x: 1 / x,
     0.5: p.sqrt,
     1: lambda x: x,
@@ -33,7 +34,7 @@ _CHEAP_POWERS: dict[float, Callable[[Value], Value]] = {
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    if is_float(base.dtype):
+    if is_inexact(base.dtype):
         return in_floats(p.power)(base, exponent)
     dtype = p.common_dtype((base, exponent))
     near = p.power(p.cast(base, FLOAT64), p.cast(exponent, FLOAT64))
@@ -53,30 +54,38 @@ def _register_arrays(names: Sequence[str], formula: Formula, is_test: bool, equa
     def function(lhs: Value, rhs: Value) -> Value:
         if equal:
             check_same_shape(lhs, rhs, advice="; the broadcast_ operators take unequal shapes")
+        if lhs.dtype != rhs.dtype:
+            lhs, rhs = promoted(lhs, rhs)
         if not is_test:
             check_numeric(lhs.dtype)
-        return p.cast(formula(lhs, rhs), lhs.dtype)
+        return p.cast(formula(lhs, rhs), real_dtype(lhs.dtype) if is_test else lhs.dtype)
 
     shapes = "of equal shape" if equal else "that broadcast"
     function.__doc__ = f"`{names[0]}` of two arrays {shapes}, element by element."
-    operator(*names)(function)
+    operator(*names, types=real_result if is_test else None)(function)
 
 
-def _promoted(data: Value, is_int: bool) -> Value:
+def _type_with_number(dtype: DType, scalar: complex, **_: Any) -> list[DType]:
+    return [complex_dtype(dtype) if isinstance(scalar, complex) else dtype]
+
+
+def _promoted(data: Value, scalar: complex, is_int: bool) -> Value:
     """`data` in the type that its scalar is cast to. Only NumPy-mode graphs clear `is_int`."""
-    if not is_int and not is_float(data.dtype):
+    if isinstance(scalar, complex):
+        return p.cast(data, complex_dtype(data.dtype))
+    if not is_int and not is_inexact(data.dtype):
         return p.cast(data, FLOAT64)
     return p.cast(data, INT64) if data.dtype == BOOL else data
 
 
 def _register_scalar(names: Sequence[str], formula: Formula, is_test: bool = False) -> None:
-    def function(data: Value, scalar: float = 1, is_int: bool = True) -> Value:
-        x = _promoted(data, is_int)
+    def function(data: Value, scalar: complex = 1, is_int: bool = True) -> Value:
+        x = _promoted(data, scalar, is_int)
         result = formula(x, p.constant(scalar, x.dtype, x.ctx))
-        return p.cast(result, data.dtype) if is_test else result
+        return p.cast(result, real_dtype(data.dtype)) if is_test else result
 
     function.__doc__ = f"`{names[0]}` of each element and a number."
-    operator(*names)(function)
+    operator(*names, types=real_result if is_test else _type_with_number)(function)
 
 
 def _swapped(formula: Formula) -> Formula:
@@ -127,11 +136,11 @@ _register_arrays(["broadcast_power"], _power, is_test=False, equal=False)
 _register_arrays(["_power", "_Power"], _power, is_test=False, equal=True)
 
 
-@operator("_power_scalar", "_PowerScalar")
-def power_scalar(data: Value, scalar: float = 1, is_int: bool = True) -> Value:
+@operator("_power_scalar", "_PowerScalar", types=_type_with_number)
+def power_scalar(data: Value, scalar: complex = 1, is_int: bool = True) -> Value:
     """Each element to the power of a number."""
-    x = _promoted(data, is_int)
-    if scalar in _CHEAP_POWERS and (is_float(x.dtype) or scalar != 0.5):
+    x = _promoted(data, scalar, is_int)
+    if scalar in _CHEAP_POWERS and (is_inexact(x.dtype) or scalar != 0.5):
         return _CHEAP_POWERS[scalar](x)
     return _power(x, p.constant(scalar, x.dtype, x.ctx))
 
@@ -142,7 +151,7 @@ def add_n(*args: Value, num_args: int | None = None) -> Value:
     check_count(args, num_args)
     check_same_shape(*args)
     check_numeric(args[0].dtype)
-    return functools.reduce(p.add, args)
+    return functools.reduce(p.add, promoted(*args))
 
 
 @operator("where")
@@ -154,25 +163,21 @@ def where(condition: Value, x: Value, y: Value) -> Value:
             f"condition must have shape {x.shape} or {x.shape[:1]}, got {condition.shape}"
         )
     chosen = p.reshape(condition, condition.shape + (1,) * (x.ndim - condition.ndim))
-    return p.where(p.not_equal(chosen, 0), x, y)
-
-
-def _is_number(operand: Any) -> bool:
-    return isinstance(operand, numbers.Real | np.bool_)
+    return p.where(p.not_equal(chosen, 0), *promoted(x, y))
 
 
 def _chooser(
     name: str, arrays: str, number_last: str, number_first: str, plain: Callable[[Any, Any], Any]
 ) -> Callable[..., Any]:
     def choose(call: Call, lhs: Any, rhs: Any, **options: Any) -> Any:
-        if _is_number(lhs) and _is_number(rhs):
+        if is_number(lhs) and is_number(rhs):
             if options:
                 raise refusal(name, f"two numbers give a number, which takes no {list(options)}")
             result = plain(lhs, rhs)
             return int(result) if isinstance(result, bool | np.bool_) else result
-        if _is_number(rhs):
+        if is_number(rhs):
             return call(f"_{number_last}_scalar", lhs, scalar=rhs, **options)
-        if _is_number(lhs):
+        if is_number(lhs):
             return call(f"_{number_first}_scalar", rhs, scalar=lhs, **options)
         return call(f"broadcast_{arrays}", lhs, rhs, **options)
 

@@ -31,11 +31,11 @@ def _each(rule: Rule, *names: str) -> dict[str, Rule]:
 
 # By the module of `hybrid.ops` that defines an operator, so that a new one joins its family.
 _BY_FAMILY = {
-    **_each(Rule.NARROWEST, "attention products"),
+    **_each(Rule.NARROWEST, "attention products contractions"),
     **_each(Rule.WIDEST, "binary sampling"),
     **_each(
         Rule.SINGLE,
-        "reductions softmax normalization linalg signals",  # Long sums.
+        "reductions softmax normalization linalg factorizations signals",  # Long sums.
         "heads ctc densities hawkes",  # Losses and likelihoods.
         "boxes multibox proposals regions warped_regions warping",  # Coordinates.
         "custom",  # The user's code was written for float32.

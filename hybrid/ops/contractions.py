@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import INT64, DType, is_float
+from hybrid.core.dtypes import INT64, DType, is_inexact
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import axes_of, check_count, check_numeric, check_rank, refusal
-from hybrid.ops.precision import widen
+from hybrid.ops.precision import promoted, widen
 from hybrid.ops.registry import Call, frontend, operator
 from hybrid.ops.slicing import diag
 from hybrid.ops.subscripts import (
@@ -85,9 +85,10 @@ def _multiply(a: _Tensor, b: _Tensor, kept: Collection[str], order: Labels) -> _
 
 def _widened(operands: Sequence[Value]) -> tuple[list[Value], DType]:
     """The operands in the type that they are multiplied in, and the type of the result."""
+    operands = promoted(*operands)
     dtype = p.common_dtype(operands)
     check_numeric(dtype)
-    return [widen(x) if is_float(dtype) else p.cast(x, INT64) for x in operands], dtype
+    return [widen(x) if is_inexact(dtype) else p.cast(x, INT64) for x in operands], dtype
 
 
 def _contract(operands: Sequence[Value], equation: Equation, search: Search = "none") -> Value:

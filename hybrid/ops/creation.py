@@ -7,7 +7,7 @@ from typing import Any
 
 from hybrid.core import primitives as p
 from hybrid.core.context import Context, current_context
-from hybrid.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
+from hybrid.core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_complex, is_inexact
 from hybrid.core.errors import OperandError, user_line
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import axis_of, check_positive, refusal
@@ -29,9 +29,15 @@ def positions(shape: Shape, axis: int, ctx: Context) -> Value:
 
 @operator("_full")
 def full(
-    shape: tuple[int, ...] = (), ctx: Context | None = None, dtype: DType = FLOAT32, *, value: float
+    shape: tuple[int, ...] = (),
+    ctx: Context | None = None,
+    dtype: DType = FLOAT32,
+    *,
+    value: complex,
 ) -> Value:
     """An array filled with `value`."""
+    if isinstance(value, complex) and not is_complex(dtype):
+        raise OperandError(f"{dtype} cannot hold {value}; give a complex dtype")
     return p.full(new_shape(shape), value, dtype, ctx or current_context())
 
 
@@ -80,7 +86,7 @@ def _progression(
 ) -> Value:
     check_positive(repeat=repeat)
     index = p.iota(size, ctx)
-    steps = p.cast(index / repeat if repeat > 1 else index, FLOAT64 if is_float(dtype) else INT64)
+    steps = p.cast(index / repeat if repeat > 1 else index, FLOAT64 if is_inexact(dtype) else INT64)
     return p.cast(steps * step + start, dtype)
 
 

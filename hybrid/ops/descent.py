@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import math_dtype
+from hybrid.core.dtypes import is_complex, math_dtype
+from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 
 Number: TypeAlias = Value | float  # An optimizer gives values, so that one kernel serves any rate.
@@ -20,6 +21,8 @@ Formula: TypeAlias = Callable[..., Results]
 def run_widened(formula: Formula, arrays: Sequence[Value], **numbers: Limit) -> Results:
     """`formula` in float32 or better, with each result in the type of what it replaces."""
     dtype = math_dtype(arrays[1].dtype)
+    if is_complex(dtype):
+        raise OperandError("a complex weight needs a Trainer, or update_multi_precision()")
     results = formula(*(p.cast(array, dtype) for array in arrays), **numbers)
     return tuple(p.cast(new, old.dtype) for new, old in zip(results, arrays[1:], strict=True))
 

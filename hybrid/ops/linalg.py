@@ -8,9 +8,9 @@ from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT64, INT64
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Shape, Value
-from hybrid.ops.checks import axis_of, check_count, check_rank, check_same_shape
+from hybrid.ops.checks import axis_of, check_count, check_float, check_rank, check_same_shape
 from hybrid.ops.indexing import take_along
-from hybrid.ops.precision import widen_floats
+from hybrid.ops.precision import narrow, widen_numbers
 from hybrid.ops.registry import Function, operator
 from hybrid.ops.slicing import diag
 
@@ -30,7 +30,7 @@ def _matrices(*inputs: Value) -> list[Value]:
         check_rank(x.shape, 2)
         if x.shape[:-2] != batch:
             raise OperandError(f"the batch axes {batch} and {x.shape[:-2]} must be equal")
-    return [p.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in widen_floats(*inputs)]
+    return [p.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in widen_numbers(*inputs)]
 
 
 def _side(a: Value) -> int:
@@ -47,7 +47,7 @@ def _square(a: Value) -> Value:
 def _like(result: Value, source: Value, each: Shape | None = None) -> Value:
     """`result` in the type and the batch axes of `source`. `each` is the shape of one item."""
     shape = source.shape[:-2] + (result.shape[1:] if each is None else each)
-    return p.cast(p.reshape(result, shape or (1,)), source.dtype)
+    return narrow(p.reshape(result, shape or (1,)), source.dtype)
 
 
 def _flipped(a: Value, transpose: bool) -> Value:
@@ -96,10 +96,10 @@ def gemm(
     axis: int = -2,
 ) -> Value:
     """alpha * A @ B + beta * C, with the arguments of `gemm2`."""
-    a, b, c = widen_floats(A, B, C)
+    a, b, c = widen_numbers(A, B, C)
     product = gemm2(a, b, transpose_a, transpose_b, alpha, axis)
     check_same_shape(product, c)
-    return p.cast(product + _scaled(c, beta), A.dtype)
+    return narrow(product + _scaled(c, beta), A.dtype)
 
 
 @_linalg("syrk")
@@ -152,6 +152,7 @@ def potrf(A: Value) -> Value:
 @_linalg("potri")
 def potri(A: Value) -> Value:
     """The inverse of the matrix whose Cholesky factor is `A`."""
+    check_float(A.dtype)
     a = _square(A)
     identity = p.broadcast(p.cast(p.equal(p.diagonal_numbers(a), 0), a.dtype), a.shape)
     return _like(syrk(p.solve_triangular(a, identity, lower=True), transpose=True), A)

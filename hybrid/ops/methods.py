@@ -10,7 +10,7 @@ from hybrid.core.errors import user_line
 
 
 def is_number(given: object) -> bool:
-    return isinstance(given, numbers.Real | np.bool_)
+    return isinstance(given, numbers.Complex | np.bool_)
 
 
 def _binary(with_array: str | None, with_number: str) -> Callable[[Any, Any], Any]:
@@ -66,6 +66,14 @@ class Methods:
 
     def __matmul__(self, other: Any) -> Any:
         return self._call("matmul", self, other)
+
+    @property
+    def real(self) -> Any:
+        return self._call("real", self)
+
+    @property
+    def imag(self) -> Any:
+        return self._call("imag", self)
 
     def __neg__(self) -> Any:
         return self._call("negative", self)

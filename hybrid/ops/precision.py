@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import DType, math_dtype
+from hybrid.core.dtypes import DType, complex_dtype, is_complex, math_dtype
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_float
 
@@ -16,6 +16,24 @@ def widen_floats(*inputs: Value) -> list[Value]:
     """The inputs of an operator that takes one float type only, ready for its formula."""
     check_float(p.common_dtype(inputs))
     return [widen(x) for x in inputs]
+
+
+def promoted(*inputs: Value) -> list[Value]:
+    """The inputs in one complex type if any is complex, and otherwise as they are."""
+    dtypes = [x.dtype for x in inputs]
+    if not any(map(is_complex, dtypes)):
+        return list(inputs)
+    return [p.cast(x, complex_dtype(*dtypes)) for x in inputs]
+
+
+def widen_numbers(*inputs: Value) -> list[Value]:
+    """As `widen_floats`, for an operator that takes complex numbers too."""
+    return promoted(*inputs) if any(is_complex(x.dtype) for x in inputs) else widen_floats(*inputs)
+
+
+def narrow(result: Value, dtype: DType) -> Value:
+    """The result of a formula over `widen_numbers`, for inputs of `dtype`."""
+    return result if is_complex(result.dtype) else p.cast(result, dtype)
 
 
 def final(x: Value, dtype: DType) -> Value:

@@ -7,7 +7,7 @@ from hybrid.core import primitives as p
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import check_positive, check_rank
-from hybrid.ops.precision import widen_floats
+from hybrid.ops.precision import narrow, widen_numbers
 from hybrid.ops.registry import operator
 
 
@@ -40,8 +40,8 @@ def dot(
     forward_stype: Literal["default"] | None = None,
 ) -> Value:
     """Sums over the last axis of `lhs` and the first of `rhs`. Transposing takes the other end."""
-    a, b = widen_floats(lhs, rhs)
-    return p.cast(_contract(a, b, transpose_a, transpose_b), lhs.dtype)
+    a, b = widen_numbers(lhs, rhs)
+    return narrow(_contract(a, b, transpose_a, transpose_b), lhs.dtype)
 
 
 @operator("batch_dot")
@@ -57,9 +57,9 @@ def batch_dot(
     batch = lhs.shape[:-2]
     if rhs.shape[:-2] != batch:
         raise OperandError(f"the batch axes {batch} and {rhs.shape[:-2]} must be equal")
-    a, b = (p.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in widen_floats(lhs, rhs))
+    a, b = (p.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in widen_numbers(lhs, rhs))
     product = _multiply(a, b, transpose_a, transpose_b)
-    return p.cast(p.reshape(product, batch + product.shape[1:]), lhs.dtype)
+    return narrow(p.reshape(product, batch + product.shape[1:]), lhs.dtype)
 
 
 def bias_in_use(no_bias: bool, **_: Any) -> list[str]:
@@ -83,8 +83,8 @@ def fully_connected(
     flatten: bool = True,
 ) -> Value:
     """data @ weight.T + bias, over all axes but the first if `flatten`, else over the last."""
-    x, w, *offsets = widen_floats(data, weight, *([] if bias is None else [bias]))
+    x, w, *offsets = widen_numbers(data, weight, *([] if bias is None else [bias]))
     if flatten:
         x = p.reshape(x, (x.shape[0], w.shape[1]))
     y = _contract(x, w, transpose_a=False, transpose_b=True)
-    return p.cast(y + offsets[0] if offsets else y, data.dtype)
+    return narrow(y + offsets[0] if offsets else y, data.dtype)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import BOOL, INT64, DType, is_float
+from hybrid.core.dtypes import BOOL, INT64, DType, is_complex, is_inexact
 from hybrid.core.value import Value
-from hybrid.ops.checks import axes_of, axis_of, check_rank
+from hybrid.ops.checks import axes_of, axis_of, check_float, check_rank
+from hybrid.ops.complex_numbers import real_result
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import widen
 from hybrid.ops.registry import operator
@@ -28,7 +29,7 @@ def _finish(reduced: Value, axes: Axes, keepdims: bool, dtype: DType) -> Value:
 
 
 def _summable(x: Value) -> Value:
-    return widen(x) if is_float(x.dtype) else p.cast(x, INT64)
+    return widen(x) if is_inexact(x.dtype) else p.cast(x, INT64)
 
 
 def _accumulating(how: p.Reduction, instead_of_nan: float | None = None) -> Reducer:
@@ -66,7 +67,7 @@ _register("maximum", _extreme("max"), "max", "max_axis")
 _register("minimum", _extreme("min"), "min", "min_axis")
 
 
-@operator("norm", methods=["norm"])
+@operator("norm", methods=["norm"], types=real_result)
 def norm(
     data: Value,
     ord: Literal[1, 2] = 2,
@@ -76,6 +77,7 @@ def norm(
 ) -> Value:
     """The L1 or L2 norm of the elements over `axis`, or over all axes."""
     axes = _chosen_axes(data.ndim, axis)
+    data = p.magnitude(data) if is_complex(data.dtype) else data
     x = widen(data if out_dtype is None or out_dtype.itemsize < 8 else p.cast(data, out_dtype))
     total = p.reduce("sum", p.absolute(x) if ord == 1 else x * x, axes)
     dtype = data.dtype if out_dtype is None else out_dtype
@@ -84,6 +86,7 @@ def norm(
 
 def mean_and_variance(x: Value, axes: Axes) -> tuple[Value, Value]:
     """Two passes, because the mean of squares less the squared mean cancels badly."""
+    check_float(x.dtype)
     mean = p.mean(x, axes)
     centred = x - mean
     return mean, p.mean(centred * centred, axes)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from hybrid.core.dispatch import apply
+from hybrid.core.dtypes import DType
 from hybrid.core.errors import OperandError, user_line
 from hybrid.core.primitives import Reshape
 from hybrid.core.state import state
@@ -45,7 +46,7 @@ class Operator:
 
     Parameters annotated `Value` or `State` are its inputs, in MXNet's order, and `*data: Value`
     takes any number. The rest are attributes. Callers may give those by position, as in MXNet.
-    The three rules get every attribute, defaults included, as keyword arguments.
+    The rules get every attribute, defaults included, as keyword arguments.
     """
 
     function: Callable[..., Value | Sequence[Value]]
@@ -60,6 +61,8 @@ class Operator:
     uses: Callable[..., Sequence[str]] | None = None
     # (**attributes) -> the number of outputs, or their names
     outputs: Callable[..., int | Sequence[str]] | None = None
+    # (the type of its inputs, **attributes) -> that of each output, where it may be another
+    types: Callable[..., Sequence[DType]] | None = None
     # Attributes that tuned MXNet's own libraries, and cannot change a result.
     hints: Sequence[str] = ()
     # The `__init__` of variables that a symbol makes, by input name: "zero", "one".

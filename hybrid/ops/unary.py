@@ -11,6 +11,7 @@ from hybrid.core.dtypes import DType, is_float
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import check_numeric
+from hybrid.ops.complex_numbers import real_result
 from hybrid.ops.precision import in_floats
 from hybrid.ops.registry import Call, frontend, operator
 
@@ -38,11 +39,11 @@ def _rint(x: Value) -> Value:
 
 
 def _unless_integer(rounding: Formula) -> Formula:
-    return lambda x: in_floats(rounding)(x) if is_float(x.dtype) else x
+    return lambda x: x if x.dtype.kind in "biu" else in_floats(rounding)(x)
 
 
 _EXACT: dict[str, Formula] = {
-    "abs": p.absolute,
+    "abs": p.magnitude,
     "negative": p.neg,
     "relu": p.relu,
     "sign": p.sign,
@@ -96,7 +97,8 @@ def _register(name: str, formula: Formula) -> None:
         return formula(data)
 
     function.__doc__ = f"`{name}` of each element."
-    operator(name, methods=() if name in _WITHOUT_METHOD else (name,))(function)
+    methods = () if name in _WITHOUT_METHOD else (name,)
+    operator(name, methods=methods, types=real_result if name == "abs" else None)(function)
 
 
 for _name, _formula in _EXACT.items():
@@ -156,7 +158,7 @@ def cast_storage(data: Value, stype: str) -> Value:
 def clip(data: Value, a_min: float, a_max: float) -> Value:
     """`data`, held within [a_min, a_max]."""
     check_numeric(data.dtype)
-    if not is_float(data.dtype):  # A bound that the type cannot hold would wrap around.
+    if data.dtype.kind in "iu":  # A bound that the type cannot hold would wrap around.
         limits = np.iinfo(data.dtype)
         a_min, a_max = (min(max(bound, limits.min), limits.max) for bound in (a_min, a_max))
     return p.minimum(p.maximum(data, a_min), a_max)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from hybrid.core import random
 from hybrid.core.context import cpu
-from hybrid.core.dtypes import FLOAT32, HALVES, INT64, DType
+from hybrid.core.dtypes import FLOAT32, HALVES, INT64, DType, complex_dtype, is_complex
 from hybrid.core.errors import MXNetError, OperandError
 from hybrid.core.graph import Recorder, input_like
 from hybrid.core.state import Modes
@@ -32,8 +32,12 @@ def infer_types(nodes: Sequence[OpNode], given: Mapping[str, DType]) -> dict[Ent
             dtype = given.get(node.name, node.noted_dtype)
         else:
             dtype = _type_of_outputs(node, types)
-        if dtype is not None:
-            types.update({(node, i): dtype for i in range(node.output_count)})
+        if dtype is None:
+            continue
+        each: Sequence[DType] = [dtype] * node.output_count
+        if node.operator is not None and node.operator.types is not None:
+            each = node.operator.types(dtype, **node.operator.signature.defaults | node.attributes)
+        types.update({(node, i): dtype for i, dtype in enumerate(each)})
     return types
 
 
@@ -54,6 +58,8 @@ def _type_of_outputs(node: OpNode, types: dict[Entry, DType]) -> DType | None:
         for entry in peers:
             if entry[0].operator is None:
                 types.setdefault(entry, FLOAT32 if keeps_wide else common)
+        known = [types[entry] for entry in peers if entry in types]
+        common = complex_dtype(*known) if any(map(is_complex, known)) else common
     if kind in ("shape_array", "size_array"):
         return INT64
     return common if asked is None else asked

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from hybrid.core.dtypes import HALVES
+from hybrid import ndarray as nd
+from hybrid.core.dtypes import HALVES, is_complex
 from hybrid.core.errors import user_line
 from hybrid.ndarray import NDArray
 from hybrid.nn.parameter import Parameter
@@ -106,6 +107,8 @@ class Optimizer:
 
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
         """`create_state`, paired with the float32 copy where one is kept."""
+        if is_complex(weight._spec.dtype):
+            return self.create_state(index, _as_reals(weight))
         if not self._keeps_copy(weight):
             return self.create_state(index, weight)
         precise = weight.astype(np.float32)
@@ -115,6 +118,11 @@ class Optimizer:
         self, index: Any, weight: NDArray, grad: NDArray, state: Any
     ) -> None:
         """`update`, for a state from `create_state_multi_precision`."""
+        if is_complex(weight._spec.dtype):
+            reals = _as_reals(weight)
+            self.update(index, reals, _as_reals(grad), state)
+            weight[:] = nd.complex(reals[..., ::2], reals[..., 1::2])
+            return
         if not self._keeps_copy(weight):
             self.update(index, weight, grad, state)
             return
@@ -156,6 +164,12 @@ class Optimizer:
 
     def _noted(self, key: str) -> dict[Any, float]:
         return {name: float(notes[key]) for name, notes in self._notes.items() if key in notes}
+
+
+def _as_reals(z: NDArray) -> NDArray:
+    """A complex number is updated as two real ones, each with its own history, as in PyTorch."""
+    pairs: NDArray = nd.stack(z.detach().real, z.detach().imag, axis=-1)
+    return pairs.reshape((*z.shape[:-1], 2 * z.shape[-1]))
 
 
 def _set_base_lr(scheduler: Any, learning_rate: float) -> None:

@@ -37,7 +37,7 @@ def test_large_integers_are_assigned_exactly():
 
 def test_array_reads_numbers_from_text():
     assert listed(nd.array(["1", "2.5"])) == [1, 2.5]
-    with pytest.raises(TypeError, match="real numbers"):
+    with pytest.raises(TypeError, match="needs numbers"):
         nd.array(["one"])
 
 

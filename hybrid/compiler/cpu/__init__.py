@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 
 from hybrid.compiler import settings
+from hybrid.compiler.cpu.contraction import select_contractions
 from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
@@ -34,7 +35,7 @@ class CpuBackend:
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
         if settings.is_enabled("rewrite"):
             graph = merge_moments(graph)
-        return select(graph, stable, self._host, self._choose)
+        return select(select_contractions(graph, stable), stable, self._host, self._choose)
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:
         primitive, inputs = template.primitive, template.inputs

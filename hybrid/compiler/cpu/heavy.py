@@ -1,6 +1,7 @@
 """The steps of a kernel that has a template."""
 
 from hybrid.compiler.cpu.channelwise import depthwise_grad_step, depthwise_step, pool_step
+from hybrid.compiler.cpu.contraction import Contraction, contraction_step
 from hybrid.compiler.cpu.geometry import Target
 from hybrid.compiler.cpu.host import Host
 from hybrid.compiler.cpu.products import direct_step, filter_grad_step, matmul_step, pack_step
@@ -20,6 +21,8 @@ def template_steps(kernel: Kernel, host: Host) -> list[Step]:
         case Pack():
             ((_, packed),) = body.stores
             return [pack_step(target, x, packed, primitive.winograd, primitive.by_channel)]
+        case Contraction():
+            return [contraction_step(target, primitive, x, others[0], body)]
         case PackedMatmul():
             return [matmul_step(target, x, others[0], body)]
         case SplitFilterGrad() if primitive.winograd:

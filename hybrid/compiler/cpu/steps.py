@@ -21,6 +21,7 @@ _TASKS_PER_THREAD = 16
 _HEADERS = {
     "microkernel.c": ["product.h"],
     "conv.c": ["product.h", "patches.h"],
+    "contraction.c": ["product.h", "transpose.h"],
     "filter_grad.c": ["product.h", "patches.h"],
     "pack.c": ["winograd.h", "transpose.h"],
     "winograd.c": ["product.h", "winograd.h", "tiles.h"],
@@ -80,6 +81,7 @@ def template_code(host: Host, dtype: DType, file: str, name: str, **options: int
         "LANES": lanes,
         "LOW_HALVES": ", ".join(alternating[:lanes]),
         "HIGH_HALVES": ", ".join(alternating[lanes:]),
+        "PARTNERS": ", ".join(str(i ^ 1) for i in range(lanes)),
         "TILE_ROWS": host.tile_rows,
         "TILE_VECTORS": host.tile_vectors,
     }

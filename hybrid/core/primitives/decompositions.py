@@ -1,4 +1,7 @@
-"""Matrix decompositions and solvers, on (batch, rows, columns) of float32 or float64."""
+"""Matrix decompositions and solvers, on (batch, rows, columns) of float32 or float64.
+
+Those that say so also take complex matrices. Their real results are packed as complex ones.
+"""
 
 import contextlib
 import importlib
@@ -10,10 +13,11 @@ import numpy as np
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import apply
+from hybrid.core.dtypes import is_complex
 from hybrid.core.errors import OperandError
 from hybrid.core.primitives import elementwise as e
 from hybrid.core.primitives.generated import iota
-from hybrid.core.primitives.linear import flip_matrices, matmul
+from hybrid.core.primitives.linear import adjoint, flip_matrices, matmul
 from hybrid.core.primitives.movement import along, reshape, take_slice
 from hybrid.core.primitives.opaque import Opaque
 from hybrid.core.value import Shaped, Spec, Value
@@ -26,6 +30,7 @@ __all__ = [
     "lq",
     "slogdet",
     "solve_triangular",
+    "svd",
     "triangle",
 ]
 
@@ -43,7 +48,15 @@ def triangle(a: Value, lower: bool) -> Value:
 
 
 def _mirror_lower(a: Value) -> Value:
-    return e.where(diagonal_numbers(a) <= 0, a, flip_matrices(a))
+    """The Hermitian matrix with the lower triangle of `a`."""
+    mirrored = e.where(diagonal_numbers(a) <= 0, a, adjoint(a))
+    return (mirrored + adjoint(mirrored)) / 2 if is_complex(a.dtype) else mirrored
+
+
+def _over(top: Value, bottom: Value) -> Value:
+    """top / bottom, or zero where that is undefined."""
+    is_zero = e.equal(bottom, 0)
+    return e.where(is_zero, 0, top / e.where(is_zero, 1, bottom))
 
 
 def _cut(packed: Value, axis: int, at: int) -> tuple[Value, Value]:
@@ -82,6 +95,7 @@ class SolveTriangular(_Decomposition):
     """(a, b) -> x with a @ x = b. Only one triangle of `a` is read."""
 
     lower: bool
+    takes_complex = True
 
     def solve(self, xp: Any, *inputs: Array) -> Array:
         a, b = inputs
@@ -92,8 +106,8 @@ class SolveTriangular(_Decomposition):
     def grads(
         self, needed: Sequence[bool], g: Value, out: Value, *inputs: Value
     ) -> list[Value | None]:
-        of_b = solve_triangular(flip_matrices(inputs[0]), g, not self.lower)
-        of_a = -triangle(matmul(of_b, flip_matrices(out)), self.lower) if needed[0] else None
+        of_b = solve_triangular(adjoint(inputs[0]), g, not self.lower)
+        of_a = -triangle(matmul(of_b, adjoint(out)), self.lower) if needed[0] else None
         return [of_a, of_b if needed[1] else None]
 
 
@@ -125,12 +139,13 @@ class Cholesky(_Decomposition):
 @dataclass(frozen=True)
 class Inverse(_Decomposition):
     failure = "a matrix is singular, so it has no inverse"
+    takes_complex = True
 
     def solve(self, xp: Any, *inputs: Array) -> Array:
         return xp.linalg.inv(inputs[0])
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
-        return -matmul(matmul(flip_matrices(out), g), flip_matrices(out))
+        return -matmul(matmul(adjoint(out), g), adjoint(out))
 
 
 @dataclass(frozen=True)
@@ -155,8 +170,14 @@ class SlogDet(_Decomposition):
 class Eigh(_Decomposition):
     """-> (batch, n + 1, n): eigenvectors as rows, and then their eigenvalues, ascending.
 
-    The lower triangle is read. The largest entry of each vector is positive.
+    The lower triangle is read. If `signed`, the largest entry of each real vector is positive.
     """
+
+    signed: bool
+
+    @property
+    def takes_complex(self) -> bool:
+        return not self.signed
 
     def infer(self, *inputs: Shaped) -> Spec:
         batch, n, _ = inputs[0].shape
@@ -164,24 +185,25 @@ class Eigh(_Decomposition):
 
     def solve(self, xp: Any, *inputs: Array) -> Array:
         values, columns = xp.linalg.eigh(inputs[0])
-        largest = xp.absolute(columns).argmax(1, keepdims=True)
-        columns = columns * xp.sign(xp.take_along_axis(columns, largest, 1))
+        if self.signed:
+            largest = xp.absolute(columns).argmax(1, keepdims=True)
+            columns = columns * xp.sign(xp.take_along_axis(columns, largest, 1))
         return xp.concatenate([columns.transpose(0, 2, 1), values[:, None]], 1)
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
         (vectors, values), (of_vectors, of_values) = (_cut(x, 1, x.shape[2]) for x in (out, g))
-        turn = matmul(of_vectors, flip_matrices(vectors))
-        gaps = flip_matrices(values) - values
+        turn = matmul(of_vectors, adjoint(vectors))
         # Equal eigenvalues leave their vectors undetermined, so that turn is left out.
-        equal = e.equal(gaps, 0)
-        inner = e.where(equal, 0, (turn - flip_matrices(turn)) / (2 * e.where(equal, 1, gaps)))
+        inner = _over(turn - adjoint(turn), 2 * (flip_matrices(values) - values))
         inner = e.where(e.equal(diagonal_numbers(inner), 0), of_values, inner)
-        return matmul(matmul(flip_matrices(vectors), inner), vectors)
+        return e.conj(matmul(matmul(adjoint(vectors), inner), vectors))
 
 
 @dataclass(frozen=True)
 class LQ(_Decomposition):
     """(batch, m, n) -> (batch, m, m + n): lower triangular L beside Q with orthonormal rows."""
+
+    takes_complex = True
 
     def infer(self, *inputs: Shaped) -> Spec:
         batch, m, n = inputs[0].shape
@@ -193,9 +215,45 @@ class LQ(_Decomposition):
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
         (lower, q), (of_lower, of_q) = (_cut(x, 2, x.shape[1]) for x in (out, g))
-        upper = flip_matrices(lower)
-        inner = _mirror_lower(matmul(upper, of_lower) - matmul(of_q, flip_matrices(q)))
+        upper = adjoint(lower)
+        inner = _mirror_lower(matmul(upper, of_lower) - matmul(of_q, adjoint(q)))
         return solve_triangular(upper, of_q + matmul(inner, q), lower=False)
+
+
+@dataclass(frozen=True)
+class SVD(_Decomposition):
+    """(batch, m, n) -> (batch, m + 1 + n, min(m, n)): U, a row of singular values, and V."""
+
+    takes_complex = True
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        batch, m, n = inputs[0].shape
+        return Spec((batch, m + 1 + n, min(m, n)), inputs[0].dtype)
+
+    def solve(self, xp: Any, *inputs: Array) -> Array:
+        u, s, vh = xp.linalg.svd(inputs[0], full_matrices=False)
+        return xp.concatenate([u, s[:, None], xp.conjugate(vh).transpose(0, 2, 1)], 1)
+
+    def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
+        _, m, n = inputs[0].shape
+        (u, s, v), (of_u, of_s, of_v) = _singular_parts(out, m), _singular_parts(g, m)
+        along_u, along_v = matmul(adjoint(u), of_u), matmul(adjoint(v), of_v)
+        turn_u, turn_v = along_u - adjoint(along_u), along_v - adjoint(along_v)
+        # Turning U and V together is undetermined between equal values, and so is left out.
+        together = _over(turn_u + turn_v, 2 * (s - flip_matrices(s)))
+        apart = _over(turn_u - turn_v, 2 * (s + flip_matrices(s)))
+        left = matmul(u, e.where(e.equal(diagonal_numbers(apart), 0), of_s, together) + apart)
+        if m > n:
+            left = left + _over(of_u - matmul(u, along_u), s)
+        result = matmul(left, adjoint(v))
+        if m < n:
+            result = result + matmul(u, adjoint(_over(of_v - matmul(v, along_v), s)))
+        return result
+
+
+def _singular_parts(packed: Value, rows: int) -> tuple[Value, Value, Value]:
+    u, rest = _cut(packed, 1, rows)
+    return u, *_cut(rest, 1, 1)
 
 
 def solve_triangular(a: Value, b: Value, lower: bool) -> Value:
@@ -215,9 +273,16 @@ def slogdet(a: Value) -> tuple[Value, Value]:
     return _cut(apply(SlogDet(), a), 2, 1)
 
 
-def eigh(a: Value) -> tuple[Value, Value]:
-    """Eigenvectors as rows, and eigenvalues (batch, 1, n)."""
-    return _cut(apply(Eigh(), a), 1, a.shape[1])
+def eigh(a: Value, signed: bool = True) -> tuple[Value, Value]:
+    """Eigenvectors as rows, and real eigenvalues (batch, 1, n)."""
+    vectors, values = _cut(apply(Eigh(signed), a), 1, a.shape[1])
+    return vectors, e.real(values)
+
+
+def svd(a: Value) -> tuple[Value, Value, Value]:
+    """U, real singular values (batch, 1, k), and the adjoint of V."""
+    u, s, v = _singular_parts(apply(SVD(), a), a.shape[1])
+    return u, e.real(s), adjoint(v)
 
 
 def lq(a: Value) -> tuple[Value, Value]:

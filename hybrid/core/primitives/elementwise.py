@@ -2,6 +2,8 @@
 
 Operands broadcast as in NumPy and must agree in dtype. In the C form `{0}` is the first operand,
 `{f}` the suffix of the math functions, and other names come from the compiler's `scalar.h`.
+Complex operands need no C form: the compiler's `pairs.py` writes them in terms of real ones.
+The gradient of a complex z is dL/d(real z) + i dL/d(imag z), as in PyTorch.
 """
 
 import math
@@ -13,7 +15,17 @@ import numpy as np
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import BOOL, INT64, TRAITS, DType, is_float
+from hybrid.core.dtypes import (
+    BOOL,
+    INT64,
+    TRAITS,
+    DType,
+    complex_dtype,
+    is_complex,
+    is_float,
+    is_inexact,
+    real_dtype,
+)
 from hybrid.core.errors import OperandError
 from hybrid.core.primitives.error_function import compute_erf
 from hybrid.core.primitives.generated import constant
@@ -65,6 +77,10 @@ class Formula(Elementwise):
     def name(self) -> str:
         return self.label
 
+    @property
+    def takes_complex(self) -> bool:
+        return self in _PART_BY_PART or self in _ANALYTIC or self in (equal, not_equal)
+
     def __repr__(self) -> str:
         return self.label
 
@@ -90,7 +106,11 @@ class Formula(Elementwise):
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value | None:
         rule = self.rules[wrt] if self.rules else None
-        return None if rule is None else rule(g, out, *inputs)
+        if rule is None:
+            return None
+        if is_complex(g.dtype) and self in _ANALYTIC:
+            return conj(rule(conj(g), out, *inputs))  # g times the conjugate of the derivative.
+        return rule(g, out, *inputs)
 
     def c_form(self, *dtypes: DType) -> str:
         form = self.c if is_float(dtypes[-1]) else self.c_for_integers or self.c
@@ -102,8 +122,14 @@ class Cast(Elementwise):
     """Floats go to integers by truncation, through int64, so that narrow types wrap."""
 
     dtype: DType
+    takes_complex = True
 
     def infer(self, *inputs: Shaped) -> Spec:
+        if is_complex(inputs[0].dtype) and not is_complex(self.dtype):
+            raise OperandError(
+                f"{inputs[0].dtype} would lose its imaginary part as {self.dtype}; use real(), "
+                "imag() or abs() first"
+            )
         return Spec(inputs[0].shape, self.dtype)
 
     def compute(self, xp: Any, *inputs: Array) -> Array:
@@ -111,7 +137,7 @@ class Cast(Elementwise):
         return (x.astype(INT64) if self._truncates(x.dtype) else x).astype(self.dtype)
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value | None:
-        return cast(g, inputs[0].dtype) if is_float(self.dtype) else None
+        return project(g, inputs[0].dtype) if is_inexact(self.dtype) else None
 
     def c_form(self, *dtypes: DType) -> str:
         if self.dtype == BOOL:
@@ -126,6 +152,88 @@ def cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else apply(Cast(dtype), x)
 
 
+@dataclass(frozen=True)
+class Part(Elementwise):
+    """The real or the imaginary part of a complex number."""
+
+    imaginary: bool
+    takes_complex = True
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec(inputs[0].shape, real_dtype(inputs[0].dtype))
+
+    def compute(self, xp: Any, *inputs: Array) -> Array:
+        return (inputs[0].imag if self.imaginary else inputs[0].real).copy()
+
+    def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
+        zero = constant(0, g.dtype, g.ctx)
+        return compose(zero, g) if self.imaginary else compose(g, zero)
+
+
+@dataclass(frozen=True)
+class Compose(Elementwise):
+    """(x, y) -> x + iy, from float32 or float64."""
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec(broadcast_shapes(inputs), complex_dtype(common_dtype(inputs)))
+
+    def compute(self, xp: Any, *inputs: Array) -> Array:
+        z = xp.empty(*self.infer(*inputs))
+        z.real[...], z.imag[...] = inputs  # Arithmetic would make NaN of an infinite part.
+        return z
+
+    def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
+        return imag(g) if wrt else real(g)
+
+
+@dataclass(frozen=True)
+class Modulus(Elementwise):
+    """The size of a complex number. At zero its gradient is zero."""
+
+    takes_complex = True
+    cheap = False
+
+    def infer(self, *inputs: Shaped) -> Spec:
+        return Spec(inputs[0].shape, real_dtype(inputs[0].dtype))
+
+    def compute(self, xp: Any, *inputs: Array) -> Array:
+        return xp.absolute(inputs[0])
+
+    def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
+        (z,), size = inputs, where(equal(out, 0), 1, out)
+        return compose(g * (real(z) / size), g * (imag(z) / size))
+
+
+def real(x: Value) -> Value:
+    return apply(Part(imaginary=False), x) if is_complex(x.dtype) else x
+
+
+def imag(z: Value) -> Value:
+    return apply(Part(imaginary=True), z)
+
+
+def compose(x: Value, y: Value) -> Value:
+    return apply(Compose(), x, y)
+
+
+def conj(x: Value) -> Value:
+    return conjugate(x) if is_complex(x.dtype) else x
+
+
+def magnitude(x: Value) -> Value:
+    return apply(Modulus(), x) if is_complex(x.dtype) else absolute(x)
+
+
+def project(x: Value, dtype: DType) -> Value:
+    """`x` as `dtype`, without its imaginary part if that has none."""
+    return cast(x if is_complex(dtype) else real(x), dtype)
+
+
+def _over_squares(top: Value, y: Value, x: Value) -> Value:
+    size = hypot(y, where(equal(x, 0) & equal(y, 0), 1, x))  # The origin gets no gradient.
+    return top / size / size
+
+
 def _library(
     name: str, slope: Rule | None = None, numpy: str | Callable[..., Array] = ""
 ) -> Formula:
@@ -138,7 +246,7 @@ def _test(name: str, c: str, numpy: str) -> Formula:
 
 
 def _divide(xp: Any, a: Array, b: Array) -> Array:
-    if is_float(a.dtype):
+    if is_inexact(a.dtype):
         return a / b
     safe = xp.where(b == 0, xp.ones((), b.dtype), b)
     return xp.where(b == 0, b, (a - xp.fmod(a, safe)) // safe)
@@ -201,6 +309,17 @@ hypot = Formula(
     [lambda g, out, a, b: g * a / out, lambda g, out, a, b: g * b / out],
     cheap=False,
 )
+atan2 = Formula(
+    "atan2",
+    "atan2{f}({0}, {1})",
+    "arctan2",
+    [
+        lambda g, out, y, x: g * _over_squares(x, y, x),
+        lambda g, out, y, x: -g * _over_squares(y, y, x),
+    ],
+    cheap=False,
+)
+conjugate: Formula = Formula("conj", "{0}", "conjugate", [lambda g, out, z: conj(g)])
 
 less = _test("less", "{0} < {1}", "less")
 less_equal = _test("less_equal", "{0} <= {1}", "less_equal")
@@ -287,5 +406,8 @@ erf = _library("erf", lambda g, out, x: g * (2 / math.sqrt(math.pi)) * exp(-x * 
 
 random_bits = Formula("random_bits", "mix_bits({0}, {1})", mix_bits)
 top_bits = Formula("top_bits", "(unsigned long long){0} >> (64 - {1})", _top_bits)
+
+_PART_BY_PART = frozenset((copy, neg, add, sub, where, conjugate))
+_ANALYTIC = frozenset((mul, div, power, exp, log, sqrt, sin, cos, tan, sinh, cosh, tanh))
 
 ARITHMETIC.update({f.name: f for f in (neg, add, sub, mul, div, less, less_equal, both, either)})

@@ -49,7 +49,7 @@ class Iota(Primitive):
         return xp.arange(self.size, dtype=INT64)
 
 
-def constant(number: float, dtype: DType, ctx: Context) -> Value:
+def constant(number: complex, dtype: DType, ctx: Context) -> Value:
     held = dtypes.scalar(number, dtype)
     if state.recorder is None and ctx.device_type == "cpu":
         return Value((), dtype, ctx, np.asarray(held))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import FLOAT32, HALVES, INT64, is_float
+from hybrid.core.dtypes import FLOAT32, HALVES, INT64, is_complex, is_float
 from hybrid.core.errors import IndexRangeError, OperandError, user_line
 from hybrid.core.primitives import elementwise as e
 from hybrid.core.primitives.gradient import detach
@@ -146,6 +146,9 @@ def scatter_add(updates: Value, index: Value, axis: int, size: int) -> Value:
 
 
 def _scatter_add(updates: Value, index: Value, axis: int, size: int) -> Value:
+    if is_complex(updates.dtype):
+        real, imaginary = (_scatter_add(f(updates), index, axis, size) for f in (e.real, e.imag))
+        return e.compose(real, imaginary)
     shape = around(updates.shape, axis)
     flat = reshape(e.cast(updates, FLOAT32) if updates.dtype in HALVES else updates, shape)
     totals = apply(ScatterAdd(size), flat, reshape(broadcast(index, updates.shape), shape))

@@ -12,7 +12,7 @@ from typing import Any
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.errors import OperandError
-from hybrid.core.primitives.elementwise import common_dtype
+from hybrid.core.primitives.elementwise import common_dtype, conj
 from hybrid.core.primitives.movement import transpose
 from hybrid.core.primitives.window import Window
 from hybrid.core.value import Shaped, Spec, Value
@@ -23,6 +23,7 @@ class Matmul(Primitive):
     """(batch, m, k) @ (batch, k, n) -> (batch, m, n)."""
 
     kind = Kind.TEMPLATE
+    takes_complex = True
 
     def infer(self, *inputs: Shaped) -> Spec:
         a, b = inputs
@@ -35,7 +36,7 @@ class Matmul(Primitive):
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:
         a, b = inputs
-        return matmul(g, flip_matrices(b)) if wrt == 0 else matmul(flip_matrices(a), g)
+        return matmul(g, adjoint(b)) if wrt == 0 else matmul(adjoint(a), g)
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -44,6 +45,10 @@ def matmul(a: Value, b: Value) -> Value:
 
 def flip_matrices(x: Value) -> Value:
     return transpose(x, (0, 2, 1))
+
+
+def adjoint(x: Value) -> Value:
+    return flip_matrices(conj(x))
 
 
 @dataclass(frozen=True)

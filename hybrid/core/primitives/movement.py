@@ -264,7 +264,7 @@ def update_slice(base: Value, region: Region, update: Value) -> Value:
     return apply(UpdateSlice(region), base, update)
 
 
-def full(shape: Shape, number: float, dtype: DType, ctx: Context) -> Value:
+def full(shape: Shape, number: complex, dtype: DType, ctx: Context) -> Value:
     return broadcast(constant(number, dtype, ctx), shape)
 
 

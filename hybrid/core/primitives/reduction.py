@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import FLOAT64, INT64, is_float
+from hybrid.core.dtypes import COMPLEX128, FLOAT64, INT64, is_complex, is_float
 from hybrid.core.errors import OperandError
 from hybrid.core.primitives import elementwise as e
 from hybrid.core.primitives.movement import broadcast, reshape
@@ -28,6 +28,10 @@ class Reduce(Primitive):
         return self.how
 
     @property
+    def takes_complex(self) -> bool:
+        return self.how == "sum"
+
+    @property
     def step(self) -> e.Formula:
         """What takes one more element into the running result."""
         return _STEPS[self.how]
@@ -43,6 +47,7 @@ class Reduce(Primitive):
         if self.how in ("max", "min"):
             return getattr(xp, self.how)(x, axis=self.axes, keepdims=True)
         wide = FLOAT64 if is_float(x.dtype) else INT64  # float32 loses count over millions.
+        wide = COMPLEX128 if is_complex(x.dtype) else wide
         return getattr(xp, self.how)(x, axis=self.axes, dtype=wide, keepdims=True).astype(x.dtype)
 
     def grad(self, wrt: int, g: Value, out: Value, *inputs: Value) -> Value:

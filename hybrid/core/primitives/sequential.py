@@ -5,8 +5,8 @@ from typing import Any
 
 from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
-from hybrid.core.dtypes import FLOAT32, FLOAT64, HALVES, INT64, is_float, math_dtype
-from hybrid.core.primitives.elementwise import cast
+from hybrid.core.dtypes import FLOAT32, FLOAT64, HALVES, INT64, is_complex, is_float, math_dtype
+from hybrid.core.primitives.elementwise import cast, compose, imag, real
 from hybrid.core.primitives.generated import constant
 from hybrid.core.primitives.indexed import around
 from hybrid.core.primitives.movement import along, reshape, take_slice
@@ -118,6 +118,8 @@ def _in_three_axes(x: Value, axis: int) -> Value:
 
 
 def cumsum(x: Value, axis: int) -> Value:
+    if is_complex(x.dtype):
+        return compose(cumsum(real(x), axis), cumsum(imag(x), axis))
     return cast(reshape(apply(CumSum(), _in_three_axes(x, axis)), x.shape), x.dtype)
 
 

@@ -11,7 +11,7 @@ from hybrid import ndarray as nd
 from hybrid.compiler import jit
 from hybrid.core import primitives as p
 from hybrid.core import random
-from hybrid.core.dtypes import FLOAT32, FLOAT64
+from hybrid.core.dtypes import FLOAT32, FLOAT64, is_complex, real_dtype
 from hybrid.core.value import Shape, Value
 from hybrid.ndarray import NDArray
 from hybrid.nn.choices import one_of
@@ -30,9 +30,12 @@ def _fill(arr: NDArray, distribution: Callable[..., Value], scale: float, shift:
     if distribution is random.normal and not scale >= 0:
         raise ValueError(f"a standard deviation cannot be {scale}")
     like = arr._spec
-    wide = FLOAT64 if like.dtype == FLOAT64 else FLOAT32
+    wide = FLOAT64 if real_dtype(like.dtype) == FLOAT64 else FLOAT32
     numbers = [p.constant(number, wide, like.ctx) for number in (scale, shift)]
     (drawn,) = _drawing(distribution, like.shape)(*numbers)
+    if is_complex(like.dtype):  # The parts share the variance.
+        (other,) = _drawing(distribution, like.shape)(*numbers)
+        drawn = p.compose(drawn, other) * math.sqrt(0.5)
     arr._write(p.cast(drawn, like.dtype))
 
 

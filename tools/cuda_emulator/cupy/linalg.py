@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 
 from ._ndarray import contents, ndarray, upload
 
-__all__ = ["LinAlgError", "cholesky", "eigh", "inv", "qr", "slogdet"]
+__all__ = ["LinAlgError", "cholesky", "eigh", "inv", "qr", "slogdet", "svd"]
 
 
 class _Errors(threading.local):
@@ -42,6 +42,10 @@ def eigh(a: ndarray, UPLO: Any = "L") -> tuple[ndarray, ...]:
 
 def qr(a: ndarray) -> tuple[ndarray, ...]:
     return tuple(map(upload, np.linalg.qr(contents(a))))
+
+
+def svd(a: ndarray, full_matrices: bool = True) -> tuple[ndarray, ...]:
+    return tuple(map(upload, np.linalg.svd(contents(a), full_matrices)))
 
 
 def slogdet(a: ndarray) -> tuple[ndarray, ...]:

@@ -1,0 +1,63 @@
+"""The CPU's template for products over strided axes, real and complex."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from ops.everywhere import block_of
+from ops.numeric import array
+
+
+def compiled(subscripts, sizes, dtype, conjugated=(False, False)):
+    """The plan, after its result has been checked against NumPy in double precision."""
+
+    def formula(F, *factors):
+        pairs = zip(factors, conjugated, strict=True)
+        return F.einsum(subscripts, *[x.conj() if flag else x for x, flag in pairs])
+
+    rng, inputs = np.random.default_rng(0), []
+    for term in subscripts.partition("->")[0].split(","):
+        real, imaginary = rng.normal(size=(2, *map(sizes.get, term)))
+        inputs.append(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real)
+    block, arrays = block_of(formula), [array(x.astype(dtype)) for x in inputs]
+    expected = formula(np, *inputs)
+    tolerance = 30 * np.finfo(dtype).eps * np.abs(expected).max()
+    for _ in range(2):  # The second call takes the shortcut.
+        assert_allclose(block(*arrays).asnumpy(), expected, 0, tolerance)
+    return block.plan(*arrays)
+
+
+@st.composite
+def products(draw):
+    """Batch, rows, depth and columns are two axes each, and lie in any order."""
+    sizes = {letter: draw(st.sampled_from([1, 2, 3, 7])) for letter in "abijklmn"}
+    sizes[draw(st.sampled_from("ijklmn"))] = draw(st.sampled_from([16, 37]))
+    a, b, result = ("".join(draw(st.permutations(x))) for x in ("abijkl", "abklmn", "abijmn"))
+    return f"{a},{b}->{result}", sizes
+
+
+@settings(max_examples=60)
+@given(
+    products(),
+    st.sampled_from(["float32", "float64", "complex64", "complex128"]),
+    st.tuples(st.booleans(), st.booleans()),
+)
+def test_axes_may_lie_in_any_order(product, dtype, conjugated):
+    compiled(*product, dtype, conjugated)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("subscripts", ["bij,bjk->bik", "bji,bkj->bik"])
+@pytest.mark.parametrize(
+    "sizes", [(2, 500, 270, 70), (2, 13, 600, 210), (2, 3, 5, 2100), (2100, 2, 3, 2)]
+)
+def test_products_of_several_blocks(subscripts, sizes, dtype):
+    compiled(subscripts, dict(zip("bijk", sizes, strict=True)), dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("subscripts", ["bhqk,bkhc->bqhc", "hk,bkc->bhc", "bqhk,kcq->bch"])
+def test_nothing_is_copied_to_transpose_or_conjugate(subscripts, dtype):
+    plan = compiled(subscripts, dict(zip("bhqkc", range(2, 7), strict=True)), dtype, (True, True))
+    assert [kernel.name for kernel in plan.kernels] == ["matmul"]
