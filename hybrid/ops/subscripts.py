@@ -119,7 +119,7 @@ def contraction_path(
             f"optimize='optimal' takes at most {_MOST_OPERANDS_FOR_OPTIMAL} operands, got "
             f"{len(terms)}; leave it out"
         )
-    import opt_einsum  # Here, so that `import hybrid` does not wait for it.
+    import opt_einsum  # type: ignore[import-untyped]  # Here, to keep `import hybrid` quick.
 
     labels = dict.fromkeys(label for term in terms for label in term)
     symbols = {label: opt_einsum.get_symbol(i) for i, label in enumerate(labels)}
