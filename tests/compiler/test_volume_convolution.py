@@ -1,4 +1,4 @@
-"""3-D convolution in Winograd's domain, plane by plane."""
+"""3-D convolution on a CPU: by Winograd plane by plane, and directly over a padded copy."""
 
 import pytest
 from compiler.test_heavy import check
@@ -36,3 +36,27 @@ def test_the_cost_model_takes_it_for_an_ordinary_layer():
     layer.initialize()
     templates = [kernel.template for kernel in layer.plan(x).kernels if kernel.template]
     assert [template.primitive.winograd for template in templates] == [4]
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [
+        ("Convolution", {"kernel": (2, 5, 3), "pad": (1, 5, 0), "dilate": (2, 1, 1)}),
+        ("Convolution", {"kernel": (3, 3, 3), "pad": (1, 1, 1), "stride": (2, 1, 3)}),
+        ("Deconvolution", {"kernel": (3, 2, 2), "pad": (1, 0, 2)}),
+    ],
+)
+def test_direct_convolution_over_a_padded_copy(rng, operator, options):
+    def function(F, x, w):
+        return getattr(F, operator)(x, w, num_filter=6, num_group=2, no_bias=True, **options)
+
+    check(function, [(2, 6, 4, 5, 7), (6, 3, *options["kernel"])], mx.cpu(), rng)
+
+
+@pytest.mark.parametrize("kernel", [(1, 1, 1), (3, 3, 3)])
+def test_results_whose_channels_are_a_power_of_two_apart(rng, kernel):
+    def function(F, x, w):
+        return F.Convolution(x, w, kernel=kernel, num_filter=70, no_bias=True)
+
+    image = (2, 16, *(n + size - 1 for n, size in zip((2, 4, 32), kernel, strict=True)))
+    check(function, [image, (70, 16, *kernel)], mx.cpu(), rng)

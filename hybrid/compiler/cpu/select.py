@@ -11,6 +11,7 @@ from hybrid.compiler.cpu.channelwise import wide_block
 from hybrid.compiler.cpu.costs import Algorithm
 from hybrid.compiler.cpu.geometry import Target
 from hybrid.compiler.cpu.host import Host
+from hybrid.compiler.cpu.margins import with_margins
 from hybrid.compiler.cpu.products import filter_grad_blocks
 from hybrid.compiler.cpu.steps import task_count
 from hybrid.compiler.cpu.winograd import count_tiles, grad_tasks, stacked_channels
@@ -90,7 +91,7 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
             packed = node_of(Pack(host.lanes(node.dtype)), turned)
             return node_of(PackedMatmul(node.shape[2]), inputs[0], packed)
         if not isinstance(conv, PhasedConv):
-            return node.on(inputs)
+            return with_margins(node.on(inputs), host)
         (x, *filters), target, algorithm = inputs, Target(host, node.dtype), Algorithm()
         if conv.is_depthwise(x):
             filters = [node_of(p.Transpose((1, 0, *range(2, len(w.shape)))), w) for w in filters]
@@ -104,7 +105,7 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
         side, is_plain = algorithm
         pack = Pack(target.lanes, 0 if is_plain else side, by_channel=is_plain)
         chosen = replace(conv, winograd=side, plain_filters=is_plain)
-        return node_of(chosen, x, *[node_of(pack, w) for w in filters])
+        return with_margins(node_of(chosen, x, *[node_of(pack, w) for w in filters]), host)
 
     return graph.map(convert)
 
