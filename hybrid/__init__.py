@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from hybrid import ndarray, nn, onnx, symbol
+from hybrid import distributed, ndarray, nn, onnx, symbol
 from hybrid import ndarray as nd
 from hybrid import symbol as sym
 from hybrid._version import VERSION as __version__
@@ -49,7 +49,7 @@ from hybrid.core.errors import MXNetError, NotCompiledError, NotCompiledWarning
 from hybrid.ndarray import autograd
 from hybrid.nn import initializer
 from hybrid.nn import initializer as init
-from hybrid.train import lr_scheduler
+from hybrid.train import lr_scheduler, parallel
 
 __all__ = [
     "AttrScope",
@@ -68,6 +68,7 @@ __all__ = [
     "cpu",
     "cpu_pinned",
     "current_context",
+    "distributed",
     "engine",
     "error",
     "executor",
@@ -98,6 +99,7 @@ __all__ = [
     "onnx",
     "operator",
     "optimizer",
+    "parallel",
     "random",
     "recordio",
     "registry",

@@ -1,4 +1,4 @@
-"""`mxnet.kvstore` within one process: named arrays, to which several devices add their values."""
+"""`mxnet.kvstore`: named arrays, to which several devices and ranks add their values."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -10,6 +10,9 @@ from hybrid.formats.atomic import FileName, atomic_write
 from hybrid.formats.reading import open_to_read
 from hybrid.ndarray import NDArray
 from hybrid.train.optimizer import Optimizer
+from hybrid.train.ranks.buckets import sum_over_ranks
+from hybrid.train.ranks.lockstep import DISTRIBUTED_KVSTORES, first_ranks_values
+from hybrid.train.ranks.world import world
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.updater import Updater
 
@@ -24,7 +27,7 @@ _LOCAL_TYPES = (
 
 
 def create(name: str = "local") -> "KVStore":
-    """An empty store. Every type that works within one process gives the same results."""
+    """An empty store. "dist_sync" spans the ranks of MPI, and all local types act alike."""
     if not isinstance(name, str):
         raise TypeError(f"a store's type is a string, got {name!r} (at {user_line()})")
     return KVStore(name.lower())
@@ -33,40 +36,50 @@ def create(name: str = "local") -> "KVStore":
 class KVStore:
     """A key is a number, a string or a list of them. Its value is an array, or one per device.
 
-    Calls finish in order, so `priority` has nothing to reorder, and no array is sparse.
+    Calls finish in order, so `priority` has nothing to reorder, and no array is sparse. Each rank
+    holds a whole copy, and all must `init` and `push` the same keys in the same order.
     """
 
     rank, num_workers = 0, 1
 
     def __init__(self, name: str) -> None:
-        if name not in _LOCAL_TYPES:
+        if name in DISTRIBUTED_KVSTORES:
+            self.rank, self.num_workers = world().rank, world().size
+        elif name not in _LOCAL_TYPES:
             KVSTORE.refuse(f"kvstore={name!r}")
         self.type = name
         self._stored: dict[Key, NDArray] = {}
         self._updater: Callable[[Key, NDArray, NDArray], None] | None = None
 
     def init(self, key: Any, value: Any) -> None:
-        """Give each new key a copy of its first value."""
+        """Give each new key a copy of its first value, which is that of rank 0."""
         for name, arrays in _by_key(key, value):
             if name in self._stored:
                 raise MXNetError(f"the key {name!r} is already initialized (at {user_line()})")
             if len(arrays) != 1:
                 raise OperandError(f"init takes one array for {name!r} (at {user_line()})")
             with Modes(recording=False):
-                self._stored[name] = arrays[0].copy()
+                is_alone = self.num_workers == 1
+                first = arrays[0].copy() if is_alone else first_ranks_values(arrays[0], name)
+            self._stored[name] = first
 
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
         """Sum each key's values. The sum is a gradient for the updater, or else is what is kept."""
-        for name, (first, *others) in _by_key(key, value):
-            stored = self._fitting(name, [first, *others])
-            with Modes(recording=False):
-                total = first.copyto(stored.context)
+        with Modes(recording=False):
+            totals = {}
+            for name, (first, *others) in _by_key(key, value):
+                ctx = self._fitting(name, [first, *others]).context
+                totals[name] = first.copyto(ctx)
                 for array in others:
-                    total += array.as_in_context(stored.context)
+                    totals[name] += array.as_in_context(ctx)
+            if self.num_workers > 1:
+                world().agree(f"pushes {list(totals)}")
+                sum_over_ranks(list(totals.values()))
+            for name, total in totals.items():
                 if self._updater is None:
-                    total.copyto(stored)
+                    total.copyto(self._stored[name])
                 else:
-                    self._updater(name, total, stored)
+                    self._updater(name, total, self._stored[name])
 
     def pull(self, key: Any, out: Any, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy what each key holds into its arrays in `out`."""
@@ -83,6 +96,11 @@ class KVStore:
     def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
         self.init(key, value)
         self.pull(key, out)
+
+    def _barrier(self) -> None:
+        """Wait for all ranks. MXNet's scripts call this."""
+        if self.num_workers > 1:
+            world().agree("waits at a barrier")
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         self._set_updater(Updater(optimizer))

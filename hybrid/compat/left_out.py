@@ -57,8 +57,8 @@ NUMPY = Feature(
     "nd.NDArray.as_np_ndarray sym.Symbol.as_np_ndarray",
 )
 KVSTORE = Feature(
-    "the parameter server (a distributed kvstore)",
-    "Use kvstore='device', which trains on several devices of one machine",
+    "the parameter server (an asynchronous or compressing kvstore)",
+    "Use kvstore='dist_sync', and start the job by mpiexec",
     "kvstore_server",
     "kv.KVStoreServer kv.KVStoreBase kv.KVStore.set_gradient_compression",
 )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hybrid.core.dispatch import Kind
 from hybrid.core.graph import Graph, Node
+from hybrid.core.primitives import Opaque
 
 
 class Stage(NamedTuple):
@@ -17,8 +18,11 @@ def cut_into_stages(graph: Graph, at_hand: Collection[Node]) -> list[Stage]:
     """Stages that leave every output among their results. Inputs `at_hand` need no copying."""
     depth = dict.fromkeys(graph.inputs, 0)  # The most opaque steps on a path to each node.
     opaque: dict[int, list[Node]] = defaultdict(list)
+    ordered = 0  # The stage after which the latest step that keeps its order runs.
     for node in graph.nodes:
         depth[node] = max((depth[source] for source in node.inputs), default=0)
+        if isinstance(node.primitive, Opaque) and node.primitive.keeps_order:
+            ordered = depth[node] = max(depth[node], ordered)
         if node.kind is Kind.OPAQUE:
             opaque[depth[node]].append(node)
             depth[node] += 1

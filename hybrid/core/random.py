@@ -3,9 +3,10 @@
 import math
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,8 +27,30 @@ class _Seed:
     streams: int = 0  # How many threads have drawn since it was set.
 
 
+@dataclass
+class Trunk:
+    """A stream from which threads or ranks have branched off. Initializers still draw from it.
+
+    So a seed gives the same first weights on any number of devices, whichever comes to them first.
+    """
+
+    place: tuple[int, int]
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        stream = _own_stream()
+        before = stream.key, stream.draws, stream.trunk
+        (stream.key, stream.draws), stream.trunk = self.place, None
+        try:
+            yield
+        finally:
+            self.place = stream.key, stream.draws
+            stream.key, stream.draws, stream.trunk = before
+
+
 class _Stream(threading.local):
     seed: _Seed | None = None
+    trunk: Trunk | None = None
     key = 0
     draws = 0
 
@@ -50,6 +73,7 @@ def _own_stream() -> _Stream:
         with _lock:
             _stream.seed, _stream.key, _stream.draws = _seed, _hash(_seed.number, _seed.streams), 0
             _seed.streams += 1
+        _stream.trunk = None
     return _stream
 
 
@@ -89,6 +113,36 @@ def drawing_from(key: int) -> Iterator[None]:
     finally:
         set_state(before)
         _seed.chosen = was_chosen
+
+
+def trunk() -> Trunk:
+    """The one that this thread branched off, or a new one at its present place."""
+    return _own_stream().trunk or Trunk(get_state())
+
+
+def branch_off(common: Trunk, place: tuple[int, int], number: int) -> None:
+    """Give this thread the stream with this number, of those that start at `place`."""
+    stream, (key, draws) = _own_stream(), place
+    stream.key, stream.draws, stream.trunk = _hash(_hash(key, draws + 1), number), 0, common
+
+
+@contextmanager
+def forking() -> Iterator[Callable[[int], None]]:
+    """Gives what each new thread calls with its number. This thread waits until they end."""
+    stream, common = _own_stream(), trunk()
+    try:
+        yield partial(branch_off, common, get_state())
+    finally:
+        if stream.trunk is None:
+            stream.key, stream.draws = common.place
+        stream.draws += 1
+
+
+@contextmanager
+def initializing() -> Iterator[None]:
+    common = _stream.trunk if _stream.seed is _seed else None
+    with nullcontext() if common is None else common.drawing():
+        yield
 
 
 def next_key(ctx: Context) -> Value:

@@ -14,8 +14,12 @@ def port_of(value: Value) -> Port | None:
     return None if value.origin is None else (value.origin, value.port)
 
 
-def reachable(heads: Sequence[Value]) -> set[Port]:
-    """Everything on the tape that `heads` were computed from."""
+def _nowhere(origin: Origin) -> bool:
+    return False
+
+
+def reachable(heads: Sequence[Value], ends_at: Callable[[Origin], bool] = _nowhere) -> set[Port]:
+    """Everything on the tape that `heads` were computed from, as far as where the walk ends."""
     reached: set[Port] = set()
     pending = [port_of(head) for head in heads]
     while pending:
@@ -24,6 +28,8 @@ def reachable(heads: Sequence[Value]) -> set[Port]:
             continue
         reached.add(port)
         origin, index = port
+        if ends_at(origin):
+            continue
         if origin.inputs is None:
             raise MXNetError(
                 "this graph was freed by an earlier backward pass. Give that one "
@@ -38,9 +44,10 @@ def backpropagate(
     head_grads: Sequence[Value],
     is_wanted: Callable[[Port], bool],
     retain: bool,
+    ends_at: Callable[[Origin], bool] = _nowhere,
 ) -> dict[Port, Value | None]:
     """The gradient of each wanted port that the heads depend on. None means zero."""
-    reached = reachable(heads)
+    reached = reachable(heads, ends_at)
     found: dict[Port, Value | None] = dict.fromkeys(filter(is_wanted, reached))
     origins = sorted({origin for origin, _ in reached}, key=lambda origin: origin.serial)
 
@@ -62,7 +69,7 @@ def backpropagate(
     for origin in reversed(origins):
         grads = waiting.pop(origin, {})
         found.update({(origin, i): g for i, g in grads.items() if (origin, i) in found})
-        inputs = origin.inputs or ()
+        inputs = () if ends_at(origin) else origin.inputs or ()
         needed = [value.origin in useful for value in inputs]
         if grads and any(needed):
             for value, pulled in zip(inputs, origin.pull(grads, needed), strict=True):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hybrid.core.graph import Recorder
+    from hybrid.core.replicas import Shard
 
 
 class _State(threading.local):
@@ -16,6 +17,8 @@ class _State(threading.local):
         self.recorder: Recorder | None = None  # Primitives are added to a graph, not computed.
         self.trace: Any = None  # A block's trace, which sees operators and arrays too.
         self.resumed = False  # A trace broke, so code that was handed `F = sym` goes on eagerly.
+        self.shard: Shard | None = None  # Other threads run the rest of this one's batch.
+        self.depositing = False  # A backward pass will leave its results in `.grad`.
 
 
 state = _State()

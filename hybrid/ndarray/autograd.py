@@ -118,7 +118,7 @@ def backward(
     """
     if state.trace is not None:
         state.trace.interrupt("calls backward()")
-    with Modes(recording=False, training=bool(train_mode)):
+    with Modes(recording=False, training=bool(train_mode), depositing=True):
         values, seeds = _seeds(heads, head_grads)
         found = backpropagate(values, seeds, lambda port: port[0].is_leaf, retain_graph)
         for (leaf, _), gradient in found.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from hybrid.core.context import current_context
 from hybrid.core.errors import NotCompiledError, NotCompiledWarning, user_line
 from hybrid.core.graph import without_collection
 from hybrid.core.random import next_key
+from hybrid.core.replicas import count_replicas
 from hybrid.core.state import state
 from hybrid.core.value import Value
 from hybrid.ndarray import NDArray
@@ -151,7 +153,8 @@ class PlanCache:
             return block._run(args, kwargs)
         entry, inputs = self._find(key, arrays)
         if entry is None:
-            with self._lock:
+            # A shard whose trace breaks goes on eagerly, and may then wait for the other shards.
+            with self._lock if state.shard is None else nullcontext():
                 entry, inputs = self._find(key, arrays)  # Another thread may have traced it.
                 if entry is None:
                     entry, inputs, result = self._trace(block, key, args, kwargs, is_call=True)
@@ -258,7 +261,8 @@ def _key(args: Sequence[Any], kwargs: dict[str, Any], arrays: list[NDArray]) -> 
     nest = describe(args, arrays), describe(kwargs, arrays) if kwargs else None
     values = [array._read() for array in arrays]
     kinds = [(value.shape, value.dtype, value.ctx, _place_on_tape(value)) for value in values]
-    return nest, state.training, state.recording, tuple(kinds) or current_context()
+    modes = state.training, state.recording, count_replicas()
+    return nest, modes, tuple(kinds) or current_context()
 
 
 def _watched(block: HybridBlock, trace: Trace) -> list[Revised]:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import math_dtype
+from hybrid.core.dispatch import apply
+from hybrid.core.dtypes import FLOAT64, math_dtype
 from hybrid.core.errors import OperandError
+from hybrid.core.replicas import AllSum
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import axis_of, check_float, check_positive, check_rank
@@ -161,6 +163,25 @@ def batch_norm_v1(
     return results
 
 
+def _shared_moments(x: Value, all_sum: AllSum) -> tuple[Value, Value]:
+    """Each channel's mean and variance over the parts of all devices, which may differ in size."""
+    axes = (0, *range(2, x.ndim))
+    count = math.prod(x.shape[axis] for axis in axes)
+    own_mean = p.reduce("sum", x, axes) / max(count, 1)
+    centred = x - own_mean
+    # One message, in float64, where the squared mean can be taken off again with little loss.
+    mean, spread = (
+        p.cast(y, FLOAT64) for y in (own_mean, p.reduce("sum", centred * centred, axes))
+    )
+    parts = p.full_like(mean, count), mean * count, spread + mean * mean * count
+    sums = apply(all_sum, apply(p.Concat(0), *parts))
+    total, first, second = (
+        p.take_slice(sums, p.along(sums.shape, 0, range(i, i + 1))) for i in range(len(parts))
+    )
+    mean = first / total
+    return p.cast(mean, x.dtype), p.cast(p.relu(second / total - mean * mean), x.dtype)
+
+
 @operator(
     "_contrib_SyncBatchNorm",
     weights=_one_per_channel(*_AFFINE, *_RUNNING),
@@ -182,14 +203,24 @@ def sync_batch_norm(
     *,
     key: str,
 ) -> list[Value]:
-    """`BatchNorm_v1`, wherever no statistics need to pass between the `ndev` devices."""
-    if ndev > 1 and state.training and not use_global_stats:
-        raise OperandError(
-            f"sharing the statistics of {key!r} among {ndev} devices is not supported; "
-            "set num_devices=1 to normalise each device's part of the batch by itself"
-        )
-    options = (eps, momentum, fix_gamma, use_global_stats, output_mean_var)
-    return batch_norm_v1(data, gamma, beta, moving_mean, moving_var, *options)
+    """`BatchNorm_v1` with the statistics of a batch that is spread over `ndev` devices.
+
+    Those are the threads of `parallel_apply`, or the ranks of MPI, or the threads of all ranks.
+    """
+    check_positive(ndev=ndev)
+    if ndev == 1 or not state.training or use_global_stats:
+        options = (eps, momentum, fix_gamma, use_global_stats, output_mean_var)
+        return batch_norm_v1(data, gamma, beta, moving_mean, moving_var, *options)
+    gamma, beta = _spread_along(1, data, ones_like(gamma) if fix_gamma else gamma, beta)
+    x = widen(data)
+    mean, variance = _shared_moments(x, AllSum(key, ndev))
+    with Modes(recording=False):
+        _move_towards(moving_mean, mean, momentum)
+        _move_towards(moving_var, variance, momentum)
+    y = (x - mean) * (gamma / p.sqrt(variance + eps)) + beta
+    statistics = (mean, variance) if output_mean_var else ()
+    vectors = (p.stop_gradient(p.reshape(value, (value.size,))) for value in statistics)
+    return [p.cast(y, data.dtype), *vectors]
 
 
 def _standardize(

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from hybrid.core.errors import FormatError, MXNetError, user_line
@@ -14,6 +15,8 @@ from hybrid.symbol.trace import outside_trace
 from hybrid.train import adaptive, momentum  # noqa: F401  (registers them)
 from hybrid.train.optimizer import Optimizer, create
 from hybrid.train.own_optimizers import OwnOptimizers
+from hybrid.train.ranks.lockstep import DISTRIBUTED_KVSTORES, Lockstep
+from hybrid.train.ranks.world import world
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.update import updating_together
 from hybrid.train.updater import Updater
@@ -21,7 +24,7 @@ from hybrid.train.updater import Updater
 if TYPE_CHECKING:
     from hybrid.train.amp.scaling import LossScaler
 
-_LOCAL_KVSTORES = ("device", "local", "nccl")
+_KVSTORES = ("device", "local", "nccl", *DISTRIBUTED_KVSTORES)
 
 
 class Trainer:
@@ -31,6 +34,9 @@ class Trainer:
     Every `kvstore` that works within one process means summing, and None means that each context
     is updated from its own gradient. The first context's copy of a parameter is updated and the
     others follow it, unless `update_on_kvstore=False` gives each its own optimizer state.
+
+    With "dist_sync", the ranks of MPI all start from the first one's parameters, and gradients are
+    summed over them too. So `step` takes the size of the whole batch.
     """
 
     def __init__(
@@ -42,10 +48,11 @@ class Trainer:
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        if kvstore is not None and getattr(kvstore, "type", kvstore) not in _LOCAL_KVSTORES:
+        kind = getattr(kvstore, "type", kvstore)
+        if kind is not None and kind not in _KVSTORES:
             raise ValueError(
-                f"kvstore={kvstore!r} is not supported: training runs in one process. "
-                f"Use one of {', '.join(map(repr, _LOCAL_KVSTORES))} or None"
+                f"kvstore={kvstore!r} is not supported. "
+                f"Use one of {', '.join(map(repr, _KVSTORES))} or None"
             )
         if compression_params:
             raise ValueError("compression_params is not supported: gradients are summed exactly")
@@ -64,6 +71,8 @@ class Trainer:
         self._updaters = [Updater(self._optimizer, 0)]
         self._own = OwnOptimizers(self._params, self._optimizer)
         self._amp_loss_scaler: LossScaler | None = None
+        has_peers = kind in DISTRIBUTED_KVSTORES and world().size > 1
+        self._lockstep = Lockstep(self._given) if has_peers else None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -84,7 +93,7 @@ class Trainer:
         """
         self._prepare(batch_size, ignore_stale_grad)
         self._has_summed = False
-        if not self._updates_once:
+        if not self._updates_once or self._lockstep:
             self.allreduce_grads()
         self._update()
 
@@ -94,15 +103,18 @@ class Trainer:
             arrays = param.list_data()
             if len(arrays) > 1 and any(array._fresh_grad for array in arrays):
                 _share_sum(param)
+        if self._lockstep:
+            self._lockstep.sum_gradients()
         self._has_summed = True
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`, for changing gradients after `allreduce_grads`."""
         is_shared = self._updates_once and any(x.list_ctx()[1:] for x in self._params)
-        if is_shared and not self._has_summed:
+        if (is_shared or self._lockstep) and not self._has_summed:
             raise MXNetError(
-                "with several contexts, update() follows allreduce_grads(). To update each from "
-                f"its own gradient, pass update_on_kvstore=False (at {user_line()})"
+                "with several contexts or ranks, update() follows allreduce_grads(). To update "
+                f"each context from its own gradient, pass update_on_kvstore=False "
+                f"(at {user_line()})"
             )
         self._prepare(batch_size, ignore_stale_grad)
         self._update()
@@ -171,6 +183,8 @@ class Trainer:
                         "backward() has reached it since the last step. If the loss is not meant "
                         "to depend on it, pass ignore_stale_grad=True"
                     )
+        if self._lockstep:
+            self._lockstep.check_step(batch_size, self._optimizer)
         self._optimizer.rescale_grad = self._scale / batch_size
 
     def _fresh_arrays(self) -> list[NDArray]:
@@ -185,7 +199,7 @@ class Trainer:
                 array._fresh_grad = False
 
     def _update(self) -> None:
-        with outside_trace():
+        with outside_trace(), self._lockstep.drawing_alike() if self._lockstep else nullcontext():
             if self._amp_loss_scaler is not None:
                 self._drop_overflowed_grads(self._amp_loss_scaler)
             leaders: list[Parameter] = []

@@ -24,7 +24,10 @@ def check(path):
         ("from mxnet.gluon.nn import (\n Dense,\n No)", ["3: mxnet.gluon.nn.No"]),
         ("from mxnet import *\nnd.sparse.zeros(1)", ["2: mxnet.nd.sparse.zeros"]),
         ("def f():\n mx.np.ones()\nimport mxnet as mx", ["2: mxnet.np.ones"]),
-        ("from mxnet import kv\nkv.create('device')\nkv.create('dist')", ["3: kvstore='dist'"]),
+        (
+            "from mxnet import kv\nkv.create('dist_sync')\nkv.create('dist_async')",
+            ["3: kvstore='dist_async'"],
+        ),
         ("def hybrid_forward(self, G, x):\n G.relu(G.contrib.no(x))", ["2: F.contrib.no"]),
         ("from mxnet import nd\nnd.ones(1).tostype('csr')", ["2: stype='csr'"]),
         ("import mxnet\nnet.optimize_for(x)", ["2: .optimize_for"]),

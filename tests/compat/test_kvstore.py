@@ -68,7 +68,7 @@ def test_a_module_takes_a_store():
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda store: mx.kv.create("dist_sync"), "parameter server.*kvstore='device'"),
+        (lambda store: mx.kv.create("dist_async"), "parameter server.*kvstore='dist_sync'"),
         (lambda store: store.init(0, nd.ones(2)), "already initialized"),
         (lambda store: store.push(1, nd.ones(2)), "1 was never initialized"),
         (lambda store: store.push(0, nd.ones(1)), r"holds the shape \(2,\)"),

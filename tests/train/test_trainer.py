@@ -130,7 +130,7 @@ def test_momentum_follows_a_parameter_that_is_moved_and_cast():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Trainer([ten()], "sgd", kvstore="dist_sync"), "'dist_sync'"),
+        (lambda: Trainer([ten()], "sgd", kvstore="dist_async"), "'dist_async'"),
         (lambda: Trainer([ten()], "sgd", compression_params={"type": "2bit"}), "compression"),
         (lambda: Trainer([ten()], mx.optimizer.SGD(), {"wd": 1}), "optimizer_params"),
         (lambda: Trainer(nn.Dense(1), "sgd"), r"collect_params\(\).*Dense"),

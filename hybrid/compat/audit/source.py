@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from hybrid.compat import paths
 from hybrid.compat.left_out import FEATURES, KVSTORE, SPARSE, Feature, feature_of
+from hybrid.train.ranks.lockstep import DISTRIBUTED_KVSTORES
 
 Dotted: TypeAlias = tuple[str, ...]  # Starts with one of `_ROOTS`, or with "F".
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -158,7 +159,7 @@ def _arguments(call: ast.Call) -> Iterator[tuple[int, str]]:
         match key, node.value if isinstance(node, ast.Constant) else None:
             case ("stype" | "grad_stype", "csr" | "row_sparse") | ("sparse_grad", True):
                 feature = SPARSE
-            case "kvstore", str(kind) if "dist" in kind:
+            case "kvstore", str(kind) if "dist" in kind and kind not in DISTRIBUTED_KVSTORES:
                 feature = KVSTORE
             case _:
                 continue

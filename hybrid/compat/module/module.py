@@ -25,6 +25,8 @@ from hybrid.ndarray import NDArray
 from hybrid.nn.initializer import InitDesc, Uniform
 from hybrid.symbol import Symbol
 from hybrid.train.optimizer import Optimizer, create
+from hybrid.train.ranks.buckets import sum_over_ranks
+from hybrid.train.ranks.lockstep import first_ranks_values
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.updater import Updater
 
@@ -245,11 +247,17 @@ class Module(BaseModule):
         if self.optimizer_initialized and not force_init:
             self.logger.warning("This module has an optimizer; pass force_init=True to replace it")
             return
-        if kvstore is not None and not isinstance(kvstore, KVStore):
-            create_store(kvstore)  # Refuses a type that needs a server.
+        store = kvstore if isinstance(kvstore, KVStore) else create_store(kvstore or "local")
+        self._ranks = store.num_workers
+        for name in (*self._param_names, *self._aux_names) if self._ranks > 1 else ():
+            copies = self._exec_group.copies(name)
+            first = first_ranks_values(copies[0], name)
+            for array in copies:
+                first.copyto(array)
         names = dict(enumerate(self._param_names))
         if isinstance(optimizer, str):
-            options = {"rescale_grad": 1 / self._exec_group.batch_size} | dict(optimizer_params)
+            batch_size = self._exec_group.batch_size * self._ranks
+            options = {"rescale_grad": 1 / batch_size} | dict(optimizer_params)
             optimizer = create(optimizer, sym=self.symbol, param_idx2name=names, **options)
         elif not optimizer.idx2name:
             optimizer.idx2name = names
@@ -262,6 +270,7 @@ class Module(BaseModule):
     def borrow_optimizer(self, shared_module: Module) -> None:
         shared_module._require(optimizer=True)
         self._optimizer, self._updater = shared_module._optimizer, shared_module._updater
+        self._ranks = shared_module._ranks
         self.optimizer_initialized = True
 
     def save_optimizer_states(self, fname: FileName) -> None:
@@ -307,14 +316,17 @@ class Module(BaseModule):
             executor.backward([parts[i] for parts in shares])
 
     def update(self) -> None:
-        """Apply the optimizer to the gradients, summed over contexts."""
+        """Apply the optimizer to the gradients, summed over contexts and ranks."""
         self._require(optimizer=True)
-        for index, name in enumerate(self._param_names):
-            if grads := self._exec_group.grads(name):
-                weight, *others = self._exec_group.copies(name)
-                self._updater(index, summed(grads), weight)
-                for other in others:
-                    weight.copyto(other)
+        grads = enumerate(map(self._exec_group.grads, self._param_names))
+        totals = {index: summed(parts) for index, parts in grads if parts}
+        if self._ranks > 1:
+            sum_over_ranks(list(totals.values()))
+        for index, total in totals.items():
+            weight, *others = self._exec_group.copies(self._param_names[index])
+            self._updater(index, total, weight)
+            for other in others:
+                weight.copyto(other)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The outputs of the last batch, which the next one overwrites."""

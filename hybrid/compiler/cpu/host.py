@@ -7,11 +7,13 @@ import platform
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hybrid.core.dtypes import DType
 from hybrid.core.errors import MXNetError
+from hybrid.core.launcher import ranks_on_host
 
 _MOST_THREADS = 256  # As in runner.c.
 # By a macro that the compiler defines: the name, bytes to a vector, and vectors across a register
@@ -100,10 +102,10 @@ def _read(path: str) -> str:
         return ""
 
 
-def _cores() -> int:
-    """The cores that this process may use. Threads beyond a container's quota only wait."""
+def _cores(pid: int = 0) -> int:
+    """The cores that a process may use. Threads beyond a container's quota only wait."""
     cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        len(os.sched_getaffinity(pid)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     old_style = _read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _read(
         "/sys/fs/cgroup/cpu/cpu.cfs_period_us"
@@ -114,6 +116,15 @@ def _cores() -> int:
     return cores
 
 
+def _share_of_cores() -> int:
+    """Ranks divide their launcher's cores. If it has bound them, their own are divided already."""
+    own = shared = _cores()
+    if (ranks := ranks_on_host()) > 1:
+        with suppress(OSError):
+            shared = _cores(os.getppid())
+    return max(1, min(own, shared // ranks))
+
+
 @functools.cache
 def thread_count() -> int:
     """Fixed for the life of the process, since the pool is."""
@@ -122,7 +133,7 @@ def thread_count() -> int:
             if not text.isdecimal() or int(text) == 0:
                 raise MXNetError(f"{variable} must be a positive integer, got {text!r}")
             return min(int(text), _MOST_THREADS)
-    return min(_cores(), _MOST_THREADS)
+    return min(_share_of_cores(), _MOST_THREADS)
 
 
 @functools.cache

@@ -16,6 +16,7 @@ class Opaque(Primitive):
 
     kind = Kind.OPAQUE
     allowed_when_strict = False
+    keeps_order = False  # Such steps run in program order, even if they are independent.
 
 
 def numbers_of(x: Value, reason: str) -> np.ndarray:

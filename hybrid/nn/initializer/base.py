@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hybrid.core import random
 from hybrid.core.value import from_numpy
 from hybrid.ndarray import NDArray
 
@@ -78,6 +79,7 @@ class Initializer:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self._kwargs.items())
         return f"{type(self).__name__}({arguments})"
 
+    @random.initializing()
     def __call__(self, desc: str, arr: NDArray) -> None:
         """Fill `arr` with its own initializer if `desc` gives one, or as its name suggests."""
         if not isinstance(desc, str):

@@ -3,9 +3,13 @@
 `scale` and `center` say whether those two are learned. An `in_channels` of 0 is inferred.
 """
 
+import warnings
 from typing import Any
 
 from hybrid.core.dtypes import FLOAT32, HALVES, as_dtype
+from hybrid.core.errors import user_line
+from hybrid.core.replicas import count_replicas
+from hybrid.core.state import state
 from hybrid.nn.hybrid_block import HybridBlock
 from hybrid.nn.parameter import Init, Parameter
 from hybrid.nn.parameter_dict import ParameterDict
@@ -92,10 +96,10 @@ class BatchNormReLU(BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """BatchNorm under the names that MXNet gives to its version for several devices.
+    """BatchNorm with the statistics of a whole batch, whose shards are on several devices.
 
-    Statistics are not exchanged. On one device, and in prediction on any number, that changes
-    nothing. Training with `num_devices` above 1 is refused.
+    By default those are all the threads of `parallel_apply`, on all ranks. `num_devices` can also
+    be the number of threads, which keeps ranks apart, or 1, which shares nothing.
     """
 
     def __init__(
@@ -119,12 +123,22 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(1, *options, *affine, *running, in_channels, **kwargs)
         del self._kwargs["axis"]
         self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
+        self._shares_with_all = not num_devices
 
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
         inputs = (x, gamma, beta, running_mean, running_var)
-        return F.contrib.SyncBatchNorm(*inputs, name="fwd", **self._kwargs)
+        options = self._kwargs
+        if self._shares_with_all and state.training and not options["use_global_stats"]:
+            options = options | {"ndev": count_replicas()}
+            if state.shard is None and len(self.gamma._arrays) > 1:
+                warnings.warn(
+                    "SyncBatchNorm is called on one of its devices at a time, so they share no "
+                    f"statistics. Run the shards by mx.parallel.parallel_apply (at {user_line()})",
+                    stacklevel=1,
+                )
+        return F.contrib.SyncBatchNorm(*inputs, name="fwd", **options)
 
 
 class LayerNorm(_Normalization):

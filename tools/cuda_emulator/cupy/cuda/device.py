@@ -51,6 +51,10 @@ class Device:
             runtime.deviceSynchronize()
 
     @property
+    def pci_bus_id(self) -> str:
+        return f"0000:{runtime._existing(self.id):02x}:00.0"
+
+    @property
     def compute_capability(self) -> str:
         properties = runtime.getDeviceProperties(self.id)
         return f"{properties['major']}{properties['minor']}"

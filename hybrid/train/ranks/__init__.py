@@ -1,0 +1,1 @@
+"""Training in many processes, over MPI. `hybrid.distributed` is the public face."""
