@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -16,6 +17,7 @@ from model_zoo.detection.inference import PhotoDetector
 from model_zoo.detectors.named import open_named
 from model_zoo.recipes import RECIPES
 from model_zoo.recipes.detection import evaluate_detector
+from model_zoo.training import ranks
 from model_zoo.training.folder import RunFolder
 from model_zoo.training.loop import Loop, Status
 from model_zoo.training.recipe import Design, Recipe
@@ -50,27 +52,31 @@ def train(
     """Train in the folder `out`, and return the best model. `settings` are those of `Settings`.
 
     With `resume`, a run that `out` holds goes on from its last checkpoint. `report` hears of every
-    step. It seeds `mx.random`.
+    step. It seeds `mx.random`. Under `mpiexec` the ranks train together, and the first reports.
     """
     started, recipe, folder = monotonic(), _recipe(family), RunFolder(out)
     wanted = Settings(
         family, os.path.abspath(data), os.path.abspath(images) if images else None, **settings
     )
+    ranks.check_same_command(wanted, folder, resume)
     design, is_extended = None, False
-    if resume and folder.holds_a_run():
+    if mx.distributed.broadcast(resume and folder.holds_a_run()):
         stored, design = folder.description()
         wanted = _continued(stored, wanted, folder.path)
         is_extended = any(getattr(wanted, name) != getattr(stored, name) for name in _LENGTHS)
-    else:
+    elif ranks.leads():
         folder.refuse_if_used()
-    ctx = ctx or best_context()
+    ctx = ranks.own_context(ctx)
     mx.nd.zeros(1, ctx)  # A missing GPU is reported before anything is read or written.
     lesson = recipe.prepare(wanted, design)
-    with folder.locked():
-        if design is None:
-            folder.refuse_if_used()  # Another process may have started while the data was read.
-        folder.describe(lesson.settings, lesson.design)
+    ranks.check_shareable(lesson)
+    with folder.locked() if ranks.leads() else nullcontext():
+        if ranks.leads():
+            if design is None:
+                folder.refuse_if_used()  # Another run may have started while the data was read.
+            folder.describe(lesson.settings, lesson.design)
         Loop(recipe, lesson, folder, ctx, started).run(report, is_extended)
+    mx.distributed.barrier()  # The last weights are written.
     return load(out, ctx=ctx)
 
 

@@ -2,6 +2,9 @@
 
 import json
 import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -9,11 +12,14 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+import hybrid as mx
 from model_zoo import runs
 from model_zoo.cli import common
 from model_zoo.cli.common import complain, messages, plain, showing_progress
 from model_zoo.recipes import RECIPES
 from model_zoo.training.folder import RunFolder
+from model_zoo.training.loop import Status
+from model_zoo.training.ranks import leads
 
 _Data: TypeAlias = Annotated[
     Path, typer.Option(metavar="DIR", help="A folder of labelled photos, or a COCO file.")
@@ -32,6 +38,21 @@ def _size(text: str | None) -> tuple[int, int] | None:
     return int(found[2] or found[1]), int(found[1])
 
 
+@contextmanager
+def _with_one_voice(console: Console) -> Iterator[Callable[[Status], None]]:
+    """Of several ranks the first shows progress and warnings, and an error on any ends all."""
+    if not leads():
+        warnings.simplefilter("ignore")
+    try:
+        with showing_progress(console if leads() else Console(quiet=True)) as report:
+            yield report
+    except (ValueError, OSError, mx.MXNetError) as error:
+        if mx.distributed.size() == 1:
+            raise
+        where = "" if leads() else f" (on rank {mx.distributed.rank()})"
+        mx.distributed.abort(f"error: {plain(str(error))}{where}")
+
+
 def train(
     family: Annotated[str, typer.Argument(metavar="FAMILY", help=f"One of {', '.join(RECIPES)}.")],
     data: _Data,
@@ -46,7 +67,7 @@ def train(
     ] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Fit the schedule to this time.")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Samples in a step.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Samples in a step, in all.")] = None,
     lr: Annotated[float | None, typer.Option(help="Adam's highest learning rate.")] = None,
     labels: Annotated[int | None, typer.Option(help="For ladder: how many labels to use.")] = None,
     seed: Annotated[
@@ -60,7 +81,7 @@ def train(
     """Train a model. Whatever is left out gets the family's default."""
     console, sides = Console(highlight=False), _size(size)
     try:
-        with messages(), showing_progress(console) as report:
+        with messages(), _with_one_voice(console) as report:
             runs.train(
                 *(family.lower(), data, out),
                 images=images,
@@ -78,8 +99,11 @@ def train(
                 seed=seed,
             )
     except KeyboardInterrupt:
-        complain("run the same command with --resume to go on", "interrupted", "yellow")
+        if leads():
+            complain("run the same command with --resume to go on", "interrupted", "yellow")
         raise typer.Exit(_INTERRUPTED) from None
+    if not leads():
+        return
     progress, metric = RunFolder(out).progress(), RECIPES[family.lower()].metric
     assert progress is not None
     summary = f"The best validation {metric} was {progress.best:.4f}. The run is in {out}"

@@ -151,23 +151,27 @@ class TrainingBatches:
         self._seed = seed % (1 << 64)
         self._photos = _ShrunkPhotos(data, cache_bytes)
 
-    def batch(self, step: int, size: tuple[int, int]) -> Batch:
-        """The batch of a step, counted from 0 across epochs, at `size` (height, width)."""
+    def batch(self, step: int, size: tuple[int, int], rows: range | None = None) -> Batch:
+        """The batch of a step, counted from 0 across epochs, at `size` (height, width).
+
+        With `rows`, only the photos in those places, as for one of several ranks.
+        """
         if step < 0 or min(size) < 1:
             raise ValueError(f"expected a step from 0 and a positive size, got {step} and {size}")
-        rows = (self.batch_size, self.max_objects)
+        rows = range(self.batch_size) if rows is None else rows
+        table = (len(rows), self.max_objects)
         batch = Batch(
-            np.empty((self.batch_size, *size, 3), np.uint8),
-            np.full((*rows, 4), -1, np.float32),
-            np.full((*rows, 1), -1, np.float32),
-            np.ones((*rows, 1), np.float32),
+            np.empty((len(rows), *size, 3), np.uint8),
+            np.full((*table, 4), -1, np.float32),
+            np.full((*table, 1), -1, np.float32),
+            np.ones((*table, 1), np.float32),
         )
         epoch, place = divmod(step, self.steps_per_epoch)
         order = _shuffled(len(self.data), self._seed, epoch)
-        rng = np.random.default_rng([_DRAWS, step, self._seed])
-        for row in range(self.batch_size):
+        rng = np.random.Generator(np.random.PCG64([_DRAWS, step, self._seed]).jumped(rows.start))
+        for row, in_whole in enumerate(rows):
             # An epoch's last batch is filled up from its first.
-            index = int(order[(place * self.batch_size + row) % len(order)])
+            index = int(order[(place * self.batch_size + in_whole) % len(order)])
             image, boxes, labels = self._view(index, size, rng)
             if rng.random() < self.augmentation.mixup:
                 other = self._view(int(rng.integers(len(order))), size, rng)

@@ -209,6 +209,12 @@ class VOCMApMetric(mx.metric.EvalMetric):
                 taken.add(best)
             self._detections[int(ids[row])].append((float(scores[row]), outcome))
 
+    def merge(self, other: "VOCMApMetric") -> None:
+        """Count what `other` has counted too, as `mx.distributed.merged` asks."""
+        self._objects.update(other._objects)
+        for label, detections in other._detections.items():
+            self._detections[label] += detections
+
     def _average_precision(self, outcomes: np.ndarray, objects: int) -> float:
         recall, precision = _curve(outcomes, objects)
         return float(np.diff(recall, prepend=0) @ precision[:-1])

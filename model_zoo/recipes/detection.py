@@ -1,8 +1,9 @@
 """What the detectors' recipes share: data, the choice of image size, validation and pictures."""
 
 import functools
+import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _LONG_SIDES = (256, 512)
 _SIDES_ALLOWED = (32, 4096)
 _SMALL_OBJECT = 16  # Pixels that all but the smallest twentieth of objects should span.
 _STEPS_PER_SIZE = 10
+_FEWEST_ON_A_RANK = 2  # Photos, by default. Each rank's BatchNorm sees only its own.
 _PICTURE_SIDE = 512
 
 
@@ -80,7 +82,7 @@ class DetectionRecipe:
             pretrained=has_weights(backbone),
             size=_suitable_size(training),
             epochs=self.epochs,
-            batch_size=self.batch_size,
+            batch_size=max(self.batch_size, _FEWEST_ON_A_RANK * mx.distributed.size()),
             lr=self.lr,
         )
         design = design or {
@@ -155,10 +157,13 @@ class _Lesson:
         self.net.collect_params().reset_ctx(ctx)
 
     def batch(self, step: int) -> tuple[np.ndarray, ...]:
+        return self.rows_of_batch(step, range(self._batches.batch_size))
+
+    def rows_of_batch(self, step: int, rows: range) -> tuple[np.ndarray, ...]:
         choices = self._recipe.size_steps
         change = _GRAIN * choices[step // _STEPS_PER_SIZE % len(choices)]
         height, width = (side + change * (side >= 4 * _GRAIN) for side in self.design["size"])
-        batch = self._batches.batch(step, (height, width))
+        batch = self._batches.batch(step, (height, width), rows)
         return batch if self._recipe.augmentation.mixup else batch[:3]
 
     @functools.cached_property
@@ -167,7 +172,9 @@ class _Lesson:
         return PhotoDetector(self._detector, self.design["size"], ctx)
 
     def validate(self) -> dict[str, float]:
-        scores = _scores(self._on_photos, self._held_out)
+        samples = self._held_out.samples
+        own = [self._on_photos.arrays(sample.read()) for sample in mx.distributed.shard(samples)]
+        scores = _scores(self._held_out, itertools.chain(*mx.distributed.gather(own)))
         return {name: scores[name] or 0.0 for name in ("map50", "map")}
 
     def picture(self) -> Image.Image:
@@ -178,10 +185,10 @@ class _Lesson:
         return side_by_side(pictures, columns=3)
 
 
-def _scores(detector: PhotoDetector, data: DetectionData) -> dict[str, Any]:
+def _scores(data: DetectionData, detections: Iterable[Any]) -> dict[str, Any]:
     metric = CocoMetric(data.classes)
-    for sample in data.samples:
-        metric.add(sample, *detector.arrays(sample.read()))
+    for sample, found in zip(data.samples, detections, strict=True):
+        metric.add(sample, *found)
     return dict(metric.result())
 
 
@@ -189,4 +196,5 @@ def evaluate_detector(
     detector: PhotoDetector, data: str, split: str | None, images: str | None
 ) -> dict[str, Any]:
     opened = open_detection(data, split, images, detector.net.classes)
-    return _scores(detector, opened) | {"split": opened.split, "images": len(opened)}
+    detections = (detector.arrays(sample.read()) for sample in opened.samples)
+    return _scores(opened, detections) | {"split": opened.split, "images": len(opened)}

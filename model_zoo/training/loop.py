@@ -1,4 +1,7 @@
-"""The training loop: Adam, with a warm-up and a cosine decay over the epochs or the minutes."""
+"""The training loop: Adam, with a warm-up and a cosine decay over the epochs or the minutes.
+
+Under `mpiexec` every rank runs it. Whatever depends on a clock is decided by the first.
+"""
 
 import math
 import signal
@@ -6,12 +9,15 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 
 import hybrid as mx
+from hybrid import distributed
+from model_zoo.training import ranks
 from model_zoo.training.curves import LOSS, plot_curves, scores_in
 from model_zoo.training.folder import Progress, RunFolder
 from model_zoo.training.recipe import Lesson, Recipe
@@ -67,18 +73,18 @@ class Loop:
         self._plotting = _Chore(_SAVING_SHARE)
         self._waited = 0.0  # For data, since the last row.
         self._first_step: tuple[float, float] | None = None  # The share done, and the seconds.
-        earlier = folder.progress()
+        earlier = distributed.broadcast(folder.progress() if ranks.leads() else None)
         self._progress = earlier or Progress()
         self._started = started - self._progress.seconds
         if earlier is None:
             self._initialize()
-            self._trainer = mx.gluon.Trainer(parameters, "adam")
+            self._trainer = mx.gluon.Trainer(parameters, "adam", kvstore="dist_sync")
             self._save()
         else:
             weights, states = folder.checkpoint_files(earlier)
             lesson.net.load_parameters(weights, ctx=ctx)
             parameters.reset_ctx(ctx)
-            self._trainer = mx.gluon.Trainer(parameters, "adam")
+            self._trainer = mx.gluon.Trainer(parameters, "adam", kvstore="dist_sync")
             self._trainer.load_states(states)
         lesson.net.hybridize()
         lesson.objective.hybridize()
@@ -87,12 +93,12 @@ class Loop:
         self._seed(-1)
         self._lesson.initialize(self._ctx)
         # Weights whose shapes follow from the data appear now.
-        self._lesson.objective.infer_shape(*self._on_device(self._lesson.batch(0)))
+        self._lesson.objective.infer_shape(*self._on_device(ranks.own_batch(self._lesson, 0)))
 
     def _seed(self, step: int) -> None:
         """Each step has random numbers of its own, so a checkpoint need not hold a generator."""
         entropy = np.random.SeedSequence([self._settings.seed or 0, step + 1])
-        mx.random.seed(int(entropy.generate_state(1)[0]))
+        mx.random.seed(int(entropy.generate_state(1)[0]) + (distributed.rank() << 32))
 
     def _on_device(self, batch: tuple[np.ndarray, ...]) -> list[mx.nd.NDArray]:
         return [mx.nd.array(array, self._ctx, array.dtype) for array in batch]
@@ -107,6 +113,9 @@ class Loop:
         by_time = (self._seconds() + 2 * self._validation.cost + self._saving.cost) / 60
         return min(1, max(by_steps / (epochs or math.inf), by_time / (minutes or math.inf)))
 
+    def _is_over(self) -> bool:
+        return distributed.broadcast(self._done() == 1)
+
     def _seconds_left(self, done: float) -> float:
         """By the pace since the first step, which had to compile."""
         if self._first_step is None or done <= self._first_step[0]:
@@ -118,25 +127,28 @@ class Loop:
     def run(self, report: Callable[[Status], None], is_extended: bool) -> None:
         """`is_extended` says that the run was given new epochs or minutes."""
         progress, lesson = self._progress, self._lesson
-        if progress.finished and (not is_extended or self._done() == 1):
+        if progress.finished and (not is_extended or self._is_over()):
             return
         progress.finished = False
         with ThreadPoolExecutor(1) as loader, _interrupts_held() as interrupted:
-            upcoming = loader.submit(lesson.batch, progress.step)
+            load = partial(loader.submit, ranks.own_batch, lesson)
+            upcoming = load(progress.step)
             while not progress.finished:
                 asked = monotonic()
-                batch, upcoming = upcoming.result(), loader.submit(lesson.batch, progress.step + 1)
+                batch, upcoming = upcoming.result(), load(progress.step + 1)
                 self._waited += monotonic() - asked
                 loss = self._step(batch)
-                progress.finished = self._done() == 1
+                progress.finished = self._is_over()
                 ends_epoch = progress.finished or progress.step % lesson.steps_per_epoch == 0
                 row = self._end_epoch() if ends_epoch else None
                 is_overdue = monotonic() - self._saving.ended > _CHECKPOINT_SECONDS
-                stops = interrupted.is_set()
-                if progress.finished or stops or is_overdue or (row and self._may(self._saving)):
+                is_due = is_overdue or (row is not None and self._may(self._saving))
+                stops = any(distributed.gather(interrupted.is_set()))
+                if progress.finished or stops or distributed.broadcast(is_due):
                     self._save(is_last=progress.finished or stops)
                 done, epoch = self._done(), progress.step / lesson.steps_per_epoch
-                report(Status(done, self._seconds_left(done), epoch, loss, row))
+                if ranks.leads():
+                    report(Status(done, self._seconds_left(done), epoch, loss, row))
                 if stops:
                     raise KeyboardInterrupt
 
@@ -149,12 +161,15 @@ class Loop:
         self._seed(progress.step)
         with mx.autograd.record():
             terms = self._lesson.objective(*self._on_device(batch))
-        losses = {f"{LOSS}_{name}": float(term.asscalar()) for name, term in terms.items()}
+        share, heads = ranks.own_share(self._lesson), list(terms.values())
+        mx.autograd.backward(heads, None if share == 1 else [x.ones_like() * share for x in heads])
+        own = np.array([float(term.asscalar()) * share for term in heads])
+        names = (f"{LOSS}_{name}" for name in terms)
+        losses: dict[str, float] = dict(zip(names, distributed.total(own).tolist(), strict=True))
         for name, loss in zip(terms, losses.values(), strict=True):
             if not math.isfinite(loss):
                 raise self._divergence(f"the {name} loss became {loss}")
-        mx.autograd.backward(list(terms.values()))
-        done, peak = self._done(steps_ahead=0.5), self._settings.lr or 0
+        done, peak = distributed.broadcast(self._done(steps_ahead=0.5)), self._settings.lr or 0
         rate = peak * min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         self._trainer.set_learning_rate(rate)
         self._trainer.step(1)
@@ -191,8 +206,9 @@ class Loop:
             name: x / (progress.step - before["step"]) for name, x in progress.loss_sums.items()
         }
         progress.loss_sums, self._waited = {}, 0.0
-        if progress.finished or self._may(self._validation):
+        if progress.finished or distributed.broadcast(self._may(self._validation)):
             with self._validation.timed():
+                ranks.average_statistics(lesson.net)
                 row |= lesson.validate()
                 self._keep_if_best(row[self._recipe.metric])
         progress.rows.append(row)
@@ -202,13 +218,16 @@ class Loop:
         best, sign = self._progress.best, 1 if self._recipe.higher_is_better else -1
         if not math.isfinite(score):
             raise self._divergence(f"the validation {self._recipe.metric} became {score}")
-        if best is None or sign * score >= sign * best:
+        if ranks.leads() and (best is None or sign * score >= sign * best):
             self._check_weights()
             self._lesson.net.save_parameters(self._folder.best)
             self._folder.write("predictions.png", lambda to: self._lesson.picture().save(to, "png"))
             self._progress.best = score
 
     def _save(self, is_last: bool = False) -> None:
+        ranks.average_statistics(self._lesson.net)
+        if not ranks.leads():
+            return
         with self._saving.timed():
             self._check_weights()
             self._progress.seconds = self._seconds()

@@ -1,6 +1,6 @@
 """What the training loop asks of a model family."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from PIL import Image
@@ -27,13 +27,24 @@ class Lesson(Protocol):
         """Give the network its first weights. A resumed run loads them instead."""
 
     def batch(self, step: int) -> tuple[np.ndarray, ...]:
-        """The arguments of `objective`. It runs in another thread, and depends on `step` alone."""
+        """The arguments of `objective`. It runs in another thread, and depends on `step` alone.
+
+        Each has the samples along its first axis, by which several ranks share it out.
+        """
 
     def validate(self) -> dict[str, float]:
-        """Scores on held-out data, among them the recipe's `metric`."""
+        """Scores on held-out data, among them the recipe's `metric`. All ranks call it."""
 
     def picture(self) -> Image.Image:
         """What the network makes of a few held-out samples."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A lesson that spares each rank the work of reading the others' samples."""
+
+    def rows_of_batch(self, step: int, rows: range) -> tuple[np.ndarray, ...]:
+        """These samples of a batch of `settings.batch_size`."""
 
 
 class Recipe(Protocol):
