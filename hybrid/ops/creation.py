@@ -86,7 +86,10 @@ def _progression(
 ) -> Value:
     check_positive(repeat=repeat)
     index = p.iota(size, ctx)
-    steps = p.cast(index / repeat if repeat > 1 else index, FLOAT64 if is_inexact(dtype) else INT64)
+    # Most GPUs are slow at float64, and float32 is exact for the usual grids and indices.
+    is_exact = start * 4 % 1 == step * 4 % 1 == 0 and abs(start) + abs(step) * size < 2**22
+    wide = (FLOAT32 if is_exact else FLOAT64) if is_inexact(dtype) else INT64
+    steps = p.cast(index / repeat if repeat > 1 else index, wide)
     return p.cast(steps * step + start, dtype)
 
 
