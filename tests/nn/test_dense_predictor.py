@@ -129,7 +129,7 @@ NETWORKS = {  # The layers, the patch, and whether it has to be given.
     "dilated": (lambda: [nn.Conv2D(4, 2, 3, dilation=2, groups=2), nn.Dense(2)], (6, 6), 0),
     "residual": (lambda: [nn.MaxPool2D(), residual(), nn.Dense(2), nn.LayerNorm()], (8, 8), 0),
     "signal": (lambda: [nn.Conv1D(3, 4, 2), nn.Flatten(), nn.BatchNorm(), nn.Dense(1)], (8,), 0),
-    "towers": (lambda: [towers(), nn.Dense(2)], (6, 6), 1),
+    "towers": (lambda: [towers(), nn.Dense(2), formula("SoftmaxActivation")], (6, 6), 1),
     "global": (lambda: [nn.Conv2D(3, 2, 2), nn.GlobalAvgPool2D(), nn.Dense(2)], (6, 5), 1),
     "mean": (lambda: [nn.Conv2D(3, 2), formula(lambda F, x: x.mean((2, 3)).argmax(1))], (4, 3), 1),
     "no convolution": (lambda: [nn.Dense(3, "prelu"), nn.Dense(2)], (2, 3), 1),

@@ -196,6 +196,13 @@ def _along_channels(graph: PatchGraph, node: OpNode, inputs: list[Any]) -> list[
     return [replace(field, data=data, channels=channels) for data in outputs]
 
 
+@_rule("SoftmaxActivation")
+def _older_softmax(graph: PatchGraph, node: OpNode, inputs: list[Any]) -> Field:
+    field: Field = inputs[0].unflattened()
+    _check_channel_axis(node, field, 1 if options_of(node)["mode"] == "channel" else -1)
+    return replace(field, data=_again(node, [field], mode="channel"))
+
+
 @_rule("LeakyReLU")
 def _leaky(graph: PatchGraph, node: OpNode, inputs: list[Any]) -> Field:
     """A vector of slopes lies along axis 1, where any other operand would lie along the last."""
