@@ -19,6 +19,8 @@ _RENAMED = {
     "minimum": "Min",
     "power": "Pow",
 }
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
+_STIRLING_SHIFT = 10
 
 
 def _single(operator: str) -> Callable[..., Tensor]:
@@ -77,6 +79,30 @@ def _softplus(d: Draft, x: Tensor) -> Tensor:
     return d.add("Add", d.add("Relu", x), _log1p(d, d.add("Exp", d.add("Neg", d.add("Abs", x)))))
 
 
+def _lgamma(d: Draft, given: Tensor) -> Tensor:
+    """Stirling's series, far enough out to be exact. Negative numbers are reflected."""
+    x = d.cast(given, FLOAT64)
+    is_reflected = d.add("Less", x, 0)
+    near = d.add("Where", is_reflected, d.add("Sub", 1, x), x)
+    far = d.add("Add", near, _STIRLING_SHIFT)
+    terms = [d.add("Mul", d.add("Sub", far, 0.5), d.add("Log", far)), d.add("Neg", far)]
+    terms += [d.add("Mul", d.add("Pow", far, -1 - 2 * i), c) for i, c in enumerate(_STIRLING)]
+    terms += [d.add("Neg", d.add("Log", d.add("Add", near, i))) for i in range(_STIRLING_SHIFT)]
+    direct = d.add("Sum", *terms, math.log(2 * math.pi) / 2)
+    sine = d.add("Sin", d.add("Mul", d.add("Sub", x, d.add("Floor", x)), math.pi))
+    reflected = d.add("Sub", d.add("Log", d.add("Div", math.pi, sine)), direct)
+    return d.cast(d.add("Where", is_reflected, reflected, direct), given.dtype)
+
+
+def _tgamma(d: Draft, given: Tensor) -> Tensor:
+    x = d.cast(given, FLOAT64)
+    size, whole = d.add("Exp", _lgamma(d, x)), d.add("Floor", x)
+    is_negative = d.add("Less", d.add("Mod", whole, 2, fmod=1), 0)
+    signed = d.add("Where", is_negative, d.add("Neg", size), size)
+    is_pole = d.add("And", d.add("Less", x, 0), d.add("Equal", x, whole))
+    return d.cast(d.add("Where", is_pole, math.nan, signed), given.dtype)
+
+
 def _random_bits(d: Draft, key: Tensor, counter: Tensor) -> Tensor:
     """The runtime's own generator takes the place of ours."""
     draws = d.add("RandomUniformLike", d.cast(counter, FLOAT64))
@@ -96,6 +122,7 @@ FORMULAS: dict[str, Callable[..., Tensor]] = {
     "erfc": lambda d, x: d.add("Sub", 1, d.add("Erf", x)),
     "expm1": _expm1,
     "hypot": _hypot,
+    "lgamma": _lgamma,
     "log10": lambda d, x: d.add("Div", d.add("Log", x), math.log(10)),
     "log1p": _log1p,
     "log2": lambda d, x: d.add("Div", d.add("Log", x), math.log(2)),
@@ -105,6 +132,7 @@ FORMULAS: dict[str, Callable[..., Tensor]] = {
     "relu": lambda d, x: d.add("Relu", x) if is_float(x.dtype) else d.add("Max", x, 0),
     "sign": _sign,
     "softplus": _softplus,
+    "tgamma": _tgamma,
     "top_bits": _top_bits,
     "trunc": lambda d, x: d.add("Where", d.add("Less", x, 0), d.add("Ceil", x), d.add("Floor", x)),
 }

@@ -107,15 +107,30 @@ def generalize(
         reason = str(failures[0]).replace("\n ", "") if failures else "too few sizes can be tried"
         raise OnlyOneSize(reason)
 
-    # At small sizes steps drop out, such as a sum over one element, so only operators are compared.
-    small = [probes[0].choice | {name: size} for name in sizes for size in (1, 2)]
-    unusual = []
-    for found in filter(None, map(probe, [sizes, *(c for c in small if c != sizes)])):
-        try:
-            check_same_steps(probes[0].draft, found.draft)
-            probes.append(found)
-        except DependsOnSize:
-            unusual.append(found.prediction)
+    # At a size of 1, or one that another axis has, steps drop out. Then operators are compared.
+    unusual: list[Prediction] = []
+
+    def add(choices: list[Choice]) -> list[DependsOnSize]:
+        differences = []
+        for found in filter(None, map(probe, choices)):
+            if not all(x.size for call in found.prediction.calls for x in call.outputs):
+                unusual.append(found.prediction)  # An operator skips its work on empty arrays.
+                continue
+            try:
+                check_same_steps(probes[0].draft, found.draft)
+            except DependsOnSize as difference:
+                unusual.append(found.prediction)
+                differences.append(difference)
+            else:
+                probes.append(found)
+        return differences
+
+    add([sizes])
+    for name in sizes:
+        one, *few = (probes[0].choice | {name: size} for size in (1, 2, 3))
+        add([] if one == sizes else [one])
+        if len(differences := add(few)) == len(few):  # Twice is no chance.
+            raise differences[0]
     for prediction in unusual:
         _check_same_calls([found.prediction for found in probes], prediction)
 
@@ -136,6 +151,8 @@ class OnlyOneSize(Exception):
 
 
 def _settings(call: Call) -> list[Any]:
+    if call.operator == "Reshape":  # Its result's shape says all that its codes do.
+        return []
     values = (x if isinstance(x, tuple) else (x,) for x in call.attributes.values())
     return list(itertools.chain.from_iterable(values))
 

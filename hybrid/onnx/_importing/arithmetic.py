@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hybrid.core.dtypes import BOOL, DType, is_float
+from hybrid.core.dtypes import BOOL, FLOAT16, FLOAT32, DType, is_float
 from hybrid.onnx._importing.rules import rule
 from hybrid.onnx._importing.tensors import F, Tensor, aligned, along, stretched
 
 
-def _round_half_even(x: Any) -> Any:
+def round_half_even(x: Any) -> Any:
     is_tie = F.abs(x - F.trunc(x)) == 0.5
     return F.where(is_tie, F.round(x * 0.5) * 2, F.round(x))
 
@@ -22,8 +22,8 @@ def _softplus(x: Any) -> Any:
 
 
 _SAME_NAME = (
-    "Abs Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh Softsign Sqrt Tan "
-    "Tanh"
+    "Abs Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Reciprocal Relu Sigmoid Sign Sin Sinh "
+    "Softsign Sqrt Tan Tanh"
 )
 _UNARY: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(F, name.lower()) for name in _SAME_NAME.split()},
@@ -36,7 +36,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "Mish": lambda x: x * F.tanh(_softplus(x)),
     "Neg": F.negative,
     "Not": F.logical_not,
-    "Round": _round_half_even,
+    "Round": round_half_even,
     "Softplus": _softplus,
 }
 _BINARY = {"Add": F.add, "Sub": F.subtract, "Mul": F.multiply, "Div": F.divide}
@@ -242,7 +242,8 @@ def _register_reduction(name: str, function: Callable[[Any, tuple[int, ...], boo
             return x.like(function(F.expand_dims(x.array, 0), (0,), False))
         chosen = tuple(sorted(set(map(x.axis, axes or range(x.rank)))))
         rank = x.rank if keepdims else x.rank - len(chosen)
-        return Tensor(function(x.array, chosen, bool(keepdims)), rank)
+        wide = x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+        return Tensor(function(wide.array, chosen, bool(keepdims)), rank).astype(x.dtype)
 
 
 for _name, _reduction in _REDUCTIONS.items():
@@ -272,7 +273,7 @@ def quantize(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, saturate: int = 1
 ) -> Tensor:
     dtype = np.dtype("uint8") if zero is None else zero.dtype
-    steps = _round_half_even(x.array / _per_axis(x, scale, axis))
+    steps = round_half_even(x.array / _per_axis(x, scale, axis))
     if zero is not None:
         steps = steps + _per_axis(x, zero.astype(x.dtype), axis)
     limits = np.iinfo(dtype)

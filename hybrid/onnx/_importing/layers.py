@@ -6,10 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from hybrid.core.dtypes import BOOL, FLOAT64, INT64, is_float
+from hybrid.core.errors import OperandError
 from hybrid.onnx._importing.arithmetic import combine, where
+from hybrid.onnx._importing.indexing import gather
 from hybrid.onnx._importing.rules import rule
 from hybrid.onnx._importing.shapes import squeeze, unsqueeze
-from hybrid.onnx._importing.tensors import F, Tensor, aligned, padded
+from hybrid.onnx._importing.tensors import F, Tensor, aligned, along, padded
 
 
 @rule("MatMul")
@@ -40,6 +42,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    if a.rank != 2 or b.rank != 2:
+        raise OperandError(f"expected two matrices, got the shapes {a.shape} and {b.shape}")
     if (alpha, beta, transA, transB) == (1, 1, 0, 1) and (c is None or c.shape == b.shape[:1]):
         operands = a.array, b.array, c and c.array
         return Tensor(F.FullyConnected(*operands, num_hidden=b.shape[0], no_bias=c is None))
@@ -196,5 +200,41 @@ def attention(
     if is_causal:
         rows, columns = (F.arange(n, dtype=INT64) for n in scores.shape[2:])
         scores = where(Tensor(F.expand_dims(rows, 1) >= F.expand_dims(columns, 0)), scores, never)
-    y = F.batch_dot(F.softmax(scores.array), v)
+    if mask is None:
+        shares = scores.like(F.softmax(scores.array))
+    else:  # A query that may see nothing gives zeros.
+        is_open, zero = (
+            Tensor(F.max(scores.array, 3, True) > -math.inf),
+            Tensor(np.zeros((), scores.dtype)),
+        )
+        shares = where(is_open, Tensor(F.softmax(where(is_open, scores, zero).array)), zero)
+    y = F.batch_dot(shares.array, v)
     return Tensor(y if queries.rank == 4 else F.reshape(F.swapaxes(y, 1, 2), (0, 0, -1)))
+
+
+@rule("RotaryEmbedding")
+def rotary_embedding(
+    x: Tensor,
+    cosines: Tensor,
+    sines: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = _by_head(x, num_heads)
+    half = (rotary_embedding_dim or heads.shape[3]) // 2
+    cos, sin = (
+        F.expand_dims((gather(table, positions) if positions else table).array, 1)
+        for table in (cosines, sines)
+    )
+    parts = [
+        slice(i, 2 * half, 2) if interleaved else slice(i * half, (i + 1) * half) for i in (0, 1)
+    ]
+    a, b = (along(heads, 3, part) for part in parts)
+    pairs = F.stack(cos * a - sin * b, sin * a + cos * b, axis=4 if interleaved else 3)
+    y = F.reshape(pairs, (0, 0, 0, -1))
+    if 2 * half < heads.shape[3]:
+        y = F.concat(y, along(heads, 3, slice(2 * half, None)), dim=3)
+    return Tensor(y if x.rank == 4 else F.reshape(F.swapaxes(y, 1, 2), (0, 0, -1)))

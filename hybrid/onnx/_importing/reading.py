@@ -18,7 +18,6 @@ from hybrid.onnx._importing.stored import dtype_of, load_proto, read_tensor, typ
 from hybrid.onnx._importing.tensors import Tensor
 from hybrid.onnx._problems import unsupported
 
-_OLDEST_OPSET = 7
 _MOST_NODES = 1_000_000  # Once the model's functions are written out.
 _STANDARD = ("", "ai.onnx")
 _CONSTANT_TYPES = {
@@ -33,10 +32,8 @@ def read_model(path: FileName) -> Model:
     proto, reader = load_proto(path), _Reader(path)
     try:
         opset = max((x.version for x in proto.opset_import if x.domain in _STANDARD), default=0)
-        if opset < _OLDEST_OPSET:
-            raise FormatError(
-                f"its opset is {opset}, and the oldest that can be read is {_OLDEST_OPSET}"
-            )
+        if not proto.opset_import:
+            raise FormatError("it names no opset, and may be cut short")
         source = (_inlined(proto) if proto.functions else proto).graph
         graph = reader.graph(source, ())
         inputs = [reader.port(x, is_input=True) for x in source.input if x.name in graph.inputs]

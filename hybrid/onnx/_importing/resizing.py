@@ -9,6 +9,7 @@ import numpy as np
 
 from hybrid.core.dtypes import FLOAT32, INT64, is_float
 from hybrid.core.errors import OperandError
+from hybrid.onnx._importing.arithmetic import round_half_even
 from hybrid.onnx._importing.rules import rule
 from hybrid.onnx._importing.tensors import F, Tensor, padded
 
@@ -179,18 +180,29 @@ def grid_sample(
     grid: Tensor,
     *,
     align_corners: int = 0,
-    mode: Literal["linear", "bilinear"] = "linear",
+    mode: Literal["linear", "bilinear", "nearest"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Tensor:
     if x.rank != 4:
         raise OperandError(f"only images can be sampled, got the shape {x.shape}")
     # With a pixel more, -1 and 1 are different places even on an axis of one.
     image = padded(x.array, [(0, 1), (0, 1)])
-    points = [
-        _in_pixels(at, size, align_corners, padding_mode) * (2 / size) - 1
-        for at, size in zip(F.split(grid.array, 2, 3, True), x.shape[:1:-1], strict=True)
-    ]
+    points = []
+    for at, size in zip(F.split(grid.array, 2, 3, True), x.shape[:1:-1], strict=True):
+        at = _in_pixels(at, size, align_corners, padding_mode)
+        points.append((round_half_even(at) if mode == "nearest" else at) * (2 / size) - 1)
     return Tensor(F.BilinearSampler(image, F.stack(*points, axis=1)))
+
+
+@rule("AffineGrid")
+def affine_grid(matrices: Tensor, size: list[int], *, align_corners: int = 0) -> Tensor:
+    extents = size[2:]
+    if not 0 < math.prod(extents) <= _LONGEST_AXIS:
+        raise OperandError(f"cannot make a grid of {extents}")
+    lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in extents]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)])
+    moved = F.dot(matrices.array, F.array(points, dtype=matrices.dtype))
+    return Tensor(F.moveaxis(moved, 1, -1))
 
 
 @rule("RoiAlign")

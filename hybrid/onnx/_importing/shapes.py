@@ -206,10 +206,11 @@ def pad(
     _checked([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
     if mode != "wrap":
         return x.like(padded(x.array, widths, mode, value))
-    array = x.array
-    for axis, ((before, after), size) in enumerate(zip(widths, x.shape, strict=True)):
-        if before or after:
-            array = F.take(array, F.arange(-before, size + after, dtype=INT64), axis, "wrap")
+    array = padded(x.array, [(min(before, 0), min(after, 0)) for before, after in widths])
+    for axis, ((before, after), size) in enumerate(zip(widths, array.shape, strict=True)):
+        if before > 0 or after > 0:
+            places = F.arange(-max(before, 0), size + max(after, 0), dtype=INT64)
+            array = F.take(array, places, axis, "wrap")
     return x.like(array)
 
 

@@ -97,8 +97,15 @@ def padded(
 ) -> Any:
     """Widths are for the last axes, and a negative one cuts."""
     widths = [(0, 0)] * (array.ndim - len(widths)) + list(widths)
-    for axis, (before, after) in enumerate(widths):
-        if min(before, after) < 0:
-            array = along(array, axis, slice(max(-before, 0), after if after < 0 else None))
-    grown = tuple(max(n, 0) for pair in widths for n in pair)
-    return F.pad(array, mode, grown, by) if any(grown) else array
+    margins = tuple(max(n, 0) for pair in widths for n in pair)
+
+    def grown(x: Any) -> Any:
+        return F.pad(x, mode, margins, by) if any(margins) else x
+
+    def cut(x: Any) -> Any:
+        for axis, (before, after) in enumerate(widths):
+            if min(before, after) < 0:
+                x = along(x, axis, slice(max(-before, 0), after if after < 0 else None))
+        return x
+
+    return cut(grown(array)) if mode == "constant" else grown(cut(array))

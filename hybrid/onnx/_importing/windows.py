@@ -220,3 +220,27 @@ def global_average_pool(x: Tensor) -> Tensor:
 @rule("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     return Tensor(F.Pooling(x.array, (1,) * (x.rank - 2), "max", global_pool=True))
+
+
+@rule("Col2Im")
+def columns_to_image(
+    x: Tensor,
+    image_shape: list[int],
+    block_shape: list[int],
+    *,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    """A transposed convolution of each channel, whose filters each mark one tap."""
+    w, taps = _window(x, block_shape, strides, dilations, pads, "NOTSET"), math.prod(block_shape)
+    slacks = [
+        n + sum(pad) - span for n, pad, span in zip(image_shape, w.pads, w.spans, strict=True)
+    ]
+    counts, extras = zip(*map(divmod, slacks, w.stride), strict=True)
+    columns = x.reshape((x.shape[0] * (x.shape[1] // taps), taps, *(n + 1 for n in counts)))
+    marks = Tensor(F.eye(taps, dtype=x.dtype)).reshape((taps, 1, *block_shape))
+    images = transposed_convolution(
+        columns, marks, dilations=dilations, output_padding=list(extras), pads=pads, strides=strides
+    )
+    return images.reshape((x.shape[0], x.shape[1] // taps, *image_shape))
