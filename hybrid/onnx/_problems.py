@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from hybrid.core.errors import MXNetError
+from hybrid.core.text import printable
 
 
 class UnsupportedOperatorError(MXNetError, NotImplementedError):
@@ -14,5 +15,5 @@ def unsupported(heading: str, problems: Iterable[tuple[str, str]]) -> Unsupporte
     places: dict[str, dict[str, None]] = {}
     for what, where in problems:
         places.setdefault(what, {})[where] = None
-    lines = (f"\n  {what}, in {', '.join(found)}" for what, found in places.items())
+    lines = (f"\n  {printable(what)}, in {', '.join(found)}" for what, found in places.items())
     return UnsupportedOperatorError(f"{heading}:{''.join(lines)}")

@@ -17,6 +17,7 @@ class Detector(nn.HybridBlock):
     """
 
     least_score = 0.01
+    output_names = ("ids", "scores", "boxes")  # In an ONNX file.
 
     def __init__(
         self,

@@ -37,10 +37,10 @@ class _OnBytes(nn.HybridBlock):
 
     def __init__(self, net: Detector, is_darknet: bool) -> None:
         super().__init__()
-        self.net, self._is_darknet = net, is_darknet
+        self.net, self.is_darknet = net, is_darknet
 
     def hybrid_forward(self, F: Any, images: Any) -> Any:
-        if self._is_darknet:
+        if self.is_darknet:
             x = (images.astype("float32") / 255).transpose((0, 3, 1, 2))
         else:
             x = normalized(F, images)
@@ -58,7 +58,7 @@ class PhotoDetector:
     def __init__(
         self, net: Detector, size: int | Sequence[int], ctx: mx.Context, is_darknet: bool = False
     ) -> None:
-        self.net, self._size, self._ctx, self._is_darknet = net, size, ctx, is_darknet
+        self.net, self.size, self._ctx, self.is_darknet = net, size, ctx, is_darknet
         self._block = _OnBytes(net, is_darknet)
         self._block.hybridize()
 
@@ -89,18 +89,18 @@ class PhotoDetector:
         )
 
     def _resized(self, photo: Image.Image) -> np.ndarray:
-        if isinstance(self._size, int):
-            scale = min(self._size / min(photo.size), _LONGEST_SIDE / max(photo.size))
-            least = min(self._size, 300)  # SSD's last layers leave nothing of a smaller image.
+        if isinstance(self.size, int):
+            scale = min(self.size / min(photo.size), _LONGEST_SIDE / max(photo.size))
+            least = min(self.size, 300)  # SSD's last layers leave nothing of a smaller image.
             width, height = (
-                self._size
-                if round(side * scale) == self._size
+                self.size
+                if round(side * scale) == self.size
                 else max(round(side * scale / _GRAIN) * _GRAIN, least)
                 for side in photo.size
             )
         else:
-            height, width = self._size
-        if not self._is_darknet:
+            height, width = self.size
+        if not self.is_darknet:
             return resized(photo, (height, width))
         pixels = mx.nd.array(np.asarray(photo), mx.cpu(), "uint8")
         return np.asarray(mx.image.imresize(pixels, width, height).asnumpy())

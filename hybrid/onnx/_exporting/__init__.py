@@ -82,7 +82,7 @@ def model_of(
 
 def _own_names(block: Block) -> tuple[Sequence[str], Sequence[str]]:
     outputs = block._symbol.list_outputs() if isinstance(block, SymbolBlock) else ()
-    return getattr(block, "_input_names", ()), getattr(block, "_output_names", outputs)
+    return getattr(block, "_input_names", ()), getattr(block, "output_names", outputs)
 
 
 def _check_complete(draft: Draft, block: Block) -> None:

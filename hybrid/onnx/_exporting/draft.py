@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import helper
 
-from hybrid.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, scalar
+from hybrid.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, is_bfloat16, scalar
 from hybrid.core.value import Shape
 
 INT32: DType = np.dtype("int32")
@@ -61,7 +61,7 @@ def type_code(dtype: DType) -> int:
 
 def _working_type(operator: str, dtype: DType) -> DType:
     """The nearest type for which runtimes have this operator."""
-    if dtype.name == "bfloat16" or (dtype == FLOAT64 and operator in _AT_MOST_FLOAT32):
+    if is_bfloat16(dtype) or (dtype == FLOAT64 and operator in _AT_MOST_FLOAT32):
         return FLOAT32
     return INT32 if dtype.itemsize == 1 and operator not in _FOR_ANY_TYPE else dtype
 

@@ -83,7 +83,7 @@ def example_call(block: Block, inputs: Any, dtypes: Any) -> tuple[Any, list[Valu
 def port_names(given: Any, own: Sequence[str], stem: str, count: int, role: str) -> list[str]:
     """The `given` names, or else the block's `own`, or else MXNet's numbered ones."""
     if given is None:
-        if len(own) == len(set(own)) == count:
+        if isinstance(own, list | tuple) and len(own) == len(set(own)) == count:
             return list(own)
         return [stem] if count == 1 else [f"{stem}{i}" for i in range(count)]
     names = [given] if isinstance(given, str) else list(given)

@@ -53,6 +53,14 @@ def _hypot(d: Draft, a: Tensor, b: Tensor) -> Tensor:
     return d.cast(d.add("Sqrt", d.add("Add", *squares)), a.dtype)
 
 
+def _atan2(d: Draft, y: Tensor, x: Tensor) -> Tensor:
+    """Dividing by a zero shows its sign."""
+    y_is_negative, x_is_negative = (d.add("Less", d.add("Div", 1, v), 0) for v in (y, x))
+    angle = d.add("Where", d.add("Equal", y, 0), y, d.add("Atan", d.add("Div", y, x)))
+    turned = (d.add(way, angle, math.pi) for way in ("Sub", "Add"))
+    return d.add("Where", x_is_negative, d.add("Where", y_is_negative, *turned), angle)
+
+
 def _sign(d: Draft, x: Tensor) -> Tensor:
     """ONNX's own keeps NaN."""
     return d.add("Sub", *(d.cast(d.add(test, x, 0), x.dtype) for test in ("Greater", "Less")))
@@ -117,6 +125,7 @@ def _top_bits(d: Draft, word: Tensor, count: Tensor) -> Tensor:
 FORMULAS: dict[str, Callable[..., Tensor]] = {
     **{name: _single(name.title()) for name in _SAME_NAME.split()},
     **{name: _single(operator) for name, operator in _RENAMED.items()},
+    "atan2": _atan2,
     "cbrt": lambda d, x: d.add("Mul", d.add("Sign", x), d.add("Pow", d.add("Abs", x), 1 / 3)),
     "div": _divide,
     "erfc": lambda d, x: d.add("Sub", 1, d.add("Erf", x)),

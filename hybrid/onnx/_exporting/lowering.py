@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybrid.core.context import to_host
+from hybrid.core.dtypes import is_complex
 from hybrid.core.graph import Node
 from hybrid.ndarray import NDArray
 from hybrid.nn.block import Block
@@ -50,7 +51,7 @@ class _Lowering:
         self.draft.name, self.draft.line = call.name, call.line
         rule = LAYERS.get(call.operator)
         ends = [node for node in (*call.inputs[:1], *call.outputs) if node is not None]
-        is_usual = all(node.size and node.dtype.kind != "c" for node in ends)
+        is_usual = all(node.size and not is_complex(node.dtype) for node in ends)
         results = rule(self.draft, call, *inputs) if rule and is_usual else None
         if results is None:
             for node in call.outputs:
@@ -78,7 +79,7 @@ class _Lowering:
         what = call.operator if call else str(node.primitive)
         where = f"the layer {self._layers.get(node, self._block.name)!r}"
         where += f" (node {call.name!r})" if call else ""
-        if any(x.dtype.kind == "c" for x in (node, *inputs)):
+        if any(is_complex(x.dtype) for x in (node, *inputs)):
             what += " of complex numbers"
         return self.draft.refuse(inputs, node.dtype, what, where)
 

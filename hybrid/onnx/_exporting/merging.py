@@ -7,10 +7,9 @@ those becomes a formula over sizes that the graph reads when it runs.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from hybrid.core.dtypes import is_float
+from hybrid.core.dtypes import float_limits, is_float
 from hybrid.onnx._exporting.draft import Draft, Step, Tensor
 from hybrid.onnx._exporting.sizes import Series, Sizes
 
@@ -90,7 +89,7 @@ def _general(d: Draft, sizes: Sizes, tensors: Sequence[Any], may_infer: bool = F
     changing = [i for i, series in enumerate(columns) if len(set(series)) > 1]
     if may_infer and len(changing) == 1 and -1 not in array:
         return Tensor(first.dtype, np.where(np.arange(array.size) == changing[0], -1, array))
-    tolerance = 2 * float(ml_dtypes.finfo(first.dtype).eps) if is_float(first.dtype) else None
+    tolerance = 2 * float(float_limits(first.dtype).eps) if is_float(first.dtype) else None
     parts = [Tensor(first.dtype, part) for part in array.reshape(-1, 1)]
     for i in changing:
         if (formula := sizes.formula(columns[i], tolerance)) is None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import FLOAT16, FLOAT32, INT64, is_float
+from hybrid.core.dtypes import FLOAT16, FLOAT32, INT64, is_complex, is_float
 from hybrid.core.graph import Node
 from hybrid.core.value import Shape
 from hybrid.onnx._exporting import routines, windows
@@ -15,7 +15,7 @@ from hybrid.onnx._exporting.formulas import FORMULAS
 def translate(d: Draft, node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
     """The node's value, or None if ONNX has no way to compute it."""
     shapes = [x.shape for x in node.inputs]
-    if any(x.dtype.kind == "c" for x in (node, *inputs)):
+    if any(is_complex(x.dtype) for x in (node, *inputs)):
         return None
     match node.primitive:
         case p.Constant() as number:

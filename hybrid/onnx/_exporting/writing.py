@@ -52,8 +52,7 @@ def to_model(
     names: dict[Tensor | None, str] = {None: ""}
     for tensor, (port, shape) in zip(draft.inputs, inputs, strict=True):
         names[tensor] = port
-        if tensor in read:
-            graph.input.append(helper.make_tensor_value_info(port, type_code(tensor.dtype), shape))
+        graph.input.append(helper.make_tensor_value_info(port, type_code(tensor.dtype), shape))
     for tensor, (port, shape) in zip(draft.outputs, outputs, strict=True):
         if tensor.array is None:
             names.setdefault(tensor, port)

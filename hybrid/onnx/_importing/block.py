@@ -55,7 +55,7 @@ class OnnxBlock(HybridBlock):
         return [port.name for port in self.inputs]
 
     @property
-    def _output_names(self) -> list[str]:
+    def output_names(self) -> list[str]:
         return [port.name for port in self.outputs]
 
     @property
@@ -156,7 +156,7 @@ class OnnxBlock(HybridBlock):
         return write_model(*self._as_symbol(input_shapes), os.fspath(path), epoch, remove_amp_cast)
 
     def __repr__(self) -> str:
-        return f"OnnxBlock({self._input_names} -> {self._output_names})"
+        return f"OnnxBlock({self._input_names} -> {self.output_names})"
 
 
 def _are_alike(traces: Sequence[Any]) -> bool:

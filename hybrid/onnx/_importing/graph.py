@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from hybrid.core.context import cpu
-from hybrid.core.dtypes import DType, is_float
+from hybrid.core.dtypes import DType, float_limits, is_float
 from hybrid.core.errors import IndexRangeError, OperandError
 from hybrid.onnx._importing import (  # noqa: F401 (they register their rules)
     arithmetic,
@@ -130,7 +129,7 @@ class Run:
             return x
         if x.known is None:
             return x.astype(floats)
-        most, wide = float(ml_dtypes.finfo(floats).max), x.known.astype(np.float64)
+        most, wide = float(float_limits(floats).max), x.known.astype(np.float64)
         return Tensor(np.where(np.isinf(wide), wide, np.clip(wide, -most, most)).astype(floats))
 
 

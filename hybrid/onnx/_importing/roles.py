@@ -35,6 +35,8 @@ def mark_host_nodes(graph: Graph, constant_captures: Collection[str] = ()) -> se
 def take_weights(graph: Graph, initializers: Collection[str]) -> dict[str, Weight]:
     """Move the tensors that become parameters out of the graph's constants."""
     stored = set(initializers)
+    # A file with no Constant node keeps its literals, such as an epsilon, among the weights.
+    trains_scalars = not stored.issuperset(graph.constants)
     # PyTorch stores equal weights once, such as new biases, and gives the others as copies.
     for node in graph.nodes:
         if node.operator == "Identity" and node.inputs[0] in stored:
@@ -70,7 +72,7 @@ def take_weights(graph: Graph, initializers: Collection[str]) -> dict[str, Weigh
         elif name in states:
             weights[name] = Weight(numbers, is_trained=False, is_state=True)
         elif is_candidate and is_float(tensor.dtype) and tensor.size and not _is_mask(numbers):
-            weights[name] = Weight(numbers, is_trained=tensor.rank > 0)
+            weights[name] = Weight(numbers, is_trained=trains_scalars or tensor.rank > 0)
     for name in weights:
         del graph.constants[name]
     return weights

@@ -9,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from hybrid.core.dtypes import TRAITS, DType
-from hybrid.core.errors import FormatError, MissingFileError
+from hybrid.core.dtypes import DType, as_dtype
+from hybrid.core.errors import FormatError, MissingFileError, OperandError
 from hybrid.formats.atomic import FileName
 
 _MOST_BYTES = 2**31  # Of a protocol buffer.
@@ -37,8 +37,10 @@ def dtype_of(code: int) -> DType | None:
     """The type with this number in ONNX, if arrays can have it."""
     if code not in helper.get_all_tensor_dtypes():
         return None
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
-    return dtype if dtype in TRAITS else None
+    try:
+        return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+    except OperandError:
+        return None
 
 
 def type_name(code: int) -> str:
