@@ -48,7 +48,7 @@ def _may_share(old: View, new: View, kernels: Sequence[Kernel]) -> bool:
     kernel = kernels[written]
     gathers = any(isinstance(step.primitive, Fetch) for step in kernel.body.instructions)
     places = {
-        (view.offset, view.strides)
+        (view.offset, *(step for n, step in zip(view.shape, view.strides, strict=True) if n > 1))
         for view in kernel.body.views
         if view.buffer in (old.buffer, new.buffer)
     }

@@ -74,7 +74,9 @@ class Storage:
     def outdate(self) -> None:
         """Mark every value read so far as stale, since the memory has changed."""
         old = self.value
-        self.succeed(Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True)))
+        new = Value(old.shape, old.dtype, old.ctx, old.data, Version(owned=True))
+        new.origin, new.port = old.origin, old.port
+        self.value, old.version.overwritten = new, True
 
     def overwrite(self, offset: int, shape: Shape, index: Any, update: Value) -> None:
         with self.editing(offset, shape) as stretch:

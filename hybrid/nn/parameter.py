@@ -230,7 +230,10 @@ class Parameter(Revised):
 
     def list_data(self) -> list[NDArray]:
         """Its array on each context."""
-        return [self.data(ctx) for ctx in self._initialized_arrays()]
+        arrays = list((self._arrays or self._initialized_arrays()).values())
+        if state.trace is not None:
+            state.trace.watched.append(self)
+        return arrays
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The gradient of `data(ctx)`."""

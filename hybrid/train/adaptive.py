@@ -9,7 +9,7 @@ from hybrid.core.value import Shape
 from hybrid.ndarray import NDArray
 from hybrid.ops import descent
 from hybrid.train.optimizer import Optimizer, register
-from hybrid.train.update import apply_formula, ends_in_formula, next_numbers
+from hybrid.train.update import apply_formula, ends_in_formula, next_numbers, treats_weights_alike
 
 
 def _histories(weight: NDArray, count: int, shape: Shape | None = None) -> tuple[NDArray, ...]:
@@ -19,6 +19,7 @@ def _histories(weight: NDArray, count: int, shape: Shape | None = None) -> tuple
 
 
 @register
+@treats_weights_alike
 class AdaGrad(Optimizer):
     """Divides by the root of the sum of all squared gradients."""
 
@@ -57,6 +58,7 @@ class GroupAdaGrad(Optimizer):
 
 
 @register
+@treats_weights_alike
 class AdaDelta(Optimizer):
     """Takes its step size from earlier steps, so that the learning rate plays no part."""
 
@@ -74,6 +76,7 @@ class AdaDelta(Optimizer):
 
 
 @register
+@treats_weights_alike
 class RMSProp(Optimizer):
     """Divides by the root of the squared gradient's moving average, which decays by `gamma1`.
 
@@ -109,6 +112,7 @@ class RMSProp(Optimizer):
 
 
 @register
+@treats_weights_alike
 class Ftrl(Optimizer):
     """Follow the regularized leader. `lamda1` is an L1 penalty, which makes weights exactly 0."""
 
@@ -152,6 +156,7 @@ class _WithMoments(Optimizer):
 
 
 @register
+@treats_weights_alike
 class Adam(_WithMoments):
     """As in MXNet, weight decay joins the gradient, and `epsilon` precedes the bias correction."""
 
@@ -175,6 +180,7 @@ class Adam(_WithMoments):
 
 
 @register
+@treats_weights_alike
 class Adamax(_WithMoments):
     """Adam with a decaying maximum in place of the mean square."""
 
@@ -253,6 +259,7 @@ class LAMB(_WithMoments):
 
 
 @register
+@treats_weights_alike
 class FTML(_WithMoments):
     """Follow the moving leader."""
 

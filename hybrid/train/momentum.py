@@ -11,7 +11,13 @@ from hybrid import ndarray as nd
 from hybrid.ndarray import NDArray
 from hybrid.ops import descent
 from hybrid.train.optimizer import Optimizer, register
-from hybrid.train.update import apply_formula, ends_in_formula, next_numbers, zeros_like
+from hybrid.train.update import (
+    apply_formula,
+    ends_in_formula,
+    next_numbers,
+    treats_weights_alike,
+    zeros_like,
+)
 
 
 class _WithMomentum(Optimizer):
@@ -24,6 +30,7 @@ class _WithMomentum(Optimizer):
 
 
 @register
+@treats_weights_alike
 class SGD(_WithMomentum):
     """Gradient descent. As in MXNet, the velocity includes the learning rate of each step."""
 
@@ -38,6 +45,7 @@ class SGD(_WithMomentum):
 
 
 @register
+@treats_weights_alike
 class NAG(_WithMomentum):
     """Gradient descent with Nesterov's momentum."""
 
@@ -52,6 +60,7 @@ class NAG(_WithMomentum):
 
 
 @register
+@treats_weights_alike
 class Signum(_WithMomentum):
     """Steps by the sign of the gradient's moving average. `wd_lh` is a decay outside the sign."""
 

@@ -2,9 +2,9 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,14 +21,29 @@ from hybrid.symbol.trace import outside_trace
 from hybrid.train.gpu_updates import Update, run_updates
 from hybrid.train.optimizer import Optimizer
 
+_Class = TypeVar("_Class", bound=type[Optimizer])
 _Method = TypeVar("_Method", bound=Callable[..., None])
 _ending_in_formula: set[Callable[..., None]] = set()
+_alike: set[type[Optimizer]] = set()
+_OVERRIDABLE = frozenset(
+    ("update", "update_multi_precision", "_get_lr", "_get_wd", "_update_count")
+)
+
+
+class _Recipe(NamedTuple):
+    """What an optimizer did to one weight on a CPU, which suits others of the same standing."""
+
+    formula: Formula
+    names: tuple[str, ...]
+    scalars: list[Array]
 
 
 class _Batch(threading.local):
     updates: list[Update] | None = None  # Those that wait for `updating_together` to end.
     is_open = False  # Whether the next formula may join them.
     narrow: NDArray | None = None
+    recipes: dict[Hashable, _Recipe]
+    last: _Recipe | None = None  # Of the latest update in place.
 
 
 _batch = _Batch()
@@ -40,14 +55,22 @@ def ends_in_formula(update: _Method) -> _Method:
     return update
 
 
+def treats_weights_alike(optimizer: _Class) -> _Class:
+    """Marks a class, but not its subclasses, whose `update` is one formula over a weight and its
+    state in order, with numbers that depend on the weight only by its count and its multipliers.
+    """
+    _alike.add(optimizer)
+    return optimizer
+
+
 @contextmanager
 def updating_together() -> Iterator[None]:
     """Updates on a GPU may be put off until the end of the block, to share a launch."""
-    outer, _batch.updates = _batch.updates, []
+    outer, _batch.updates, _batch.recipes = _batch.updates, [], {}
     try:
         yield
     finally:
-        updates, _batch.updates = _batch.updates, outer
+        updates, _batch.updates, _batch.recipes = _batch.updates, outer, {}
         with outside_trace():
             run_updates(updates)
 
@@ -56,6 +79,9 @@ def update_weight(
     optimizer: Optimizer, index: Any, weight: NDArray, grad: NDArray, kept: Any
 ) -> None:
     """`optimizer.update_multi_precision`. It is put off only if no code can read its result."""
+    if _batch.updates is not None and _may_repeat(optimizer, weight):
+        _update_by_recipe(optimizer, index, weight, grad, kept)
+        return
     if (
         _batch.updates is None
         or weight.context.device_type != "gpu"
@@ -72,6 +98,42 @@ def update_weight(
         optimizer.update(index, weight, grad, kept)
     finally:
         _batch.is_open, _batch.narrow = False, None
+
+
+def _may_repeat(optimizer: Optimizer, weight: NDArray) -> bool:
+    return (
+        type(optimizer) in _alike
+        and weight._spec.ctx.device_type == "cpu"
+        and state.trace is None
+        and not optimizer._keeps_copy(weight)
+        and _OVERRIDABLE.isdisjoint(optimizer.__dict__)
+    )
+
+
+def _update_by_recipe(
+    optimizer: Optimizer, index: Any, weight: NDArray, grad: NDArray, kept: Any
+) -> None:
+    """For a small weight, working out the numbers takes much longer than the update."""
+    counts = optimizer._index_update_count
+    count = counts.get(index, optimizer.begin_num_update)
+    targets = [weight, *(kept if type(kept) is tuple else () if kept is None else (kept,))]
+    multipliers = optimizer._multiplier(index, "lr_mult"), optimizer._multiplier(index, "wd_mult")
+    standing = (
+        optimizer,
+        optimizer.rescale_grad,
+        count,
+        multipliers,
+        weight._spec.dtype,
+        len(targets),
+    )
+    recipe = _batch.recipes.get((standing, optimizer.num_update))
+    if recipe is not None and _run_recipe(recipe, grad, targets):
+        counts[index] = count + 1
+        return
+    _batch.last = None
+    optimizer.update(index, weight, grad, kept)
+    if _batch.last is not None:
+        _batch.recipes[standing, optimizer.num_update] = _batch.last
 
 
 def zeros_like(weight: NDArray) -> NDArray:
@@ -130,20 +192,33 @@ def _apply_in_place(
     formula: Formula, grad: NDArray, targets: Sequence[NDArray], numbers: Mapping[str, float]
 ) -> bool:
     """One kernel over the arrays' own memory. False, with nothing done, if they do not suit it."""
-    values = [array._read() for array in (grad, *targets)]
-    shape, ctx = values[1].shape, values[1].ctx
-    is_on_cpu = ctx.device_type == "cpu" and all(value.ctx is ctx for value in values)
-    if not is_on_cpu or values[0].shape != shape:
+    weight = targets[0]._spec
+    if weight.ctx.device_type != "cpu":
         return False
-    arrays = [value.read() for value in values]
-    is_apart = len({array._storage for array in (grad, *targets)}) == len(values)
-    if not is_apart or not all(array.flags.carray for array in arrays):
+    dtype = math_dtype(weight.dtype)
+    scalars = [_scalar(float(number), dtype, weight.ctx).data for number in numbers.values()]
+    recipe = _Recipe(formula, tuple(numbers), scalars)
+    if not _run_recipe(recipe, grad, targets):
         return False
-    run = _in_place(formula, tuple(numbers), *[(value.shape, value.dtype) for value in values])
-    if run is None:
+    _batch.last = recipe
+    return True
+
+
+def _run_recipe(recipe: _Recipe, grad: NDArray, targets: Sequence[NDArray]) -> bool:
+    weight = targets[0]._spec
+    arrays, specs, storages = list(recipe.scalars), [], set()
+    for given in (grad, *targets):
+        value = given._read()
+        if value.ctx is not weight.ctx or not (array := value.read()).flags.carray:
+            return False
+        arrays.append(array)
+        specs.append((value.shape, value.dtype))
+        storages.add(given._storage)
+    if len(storages) < len(specs) or specs[0][0] != weight.shape:
         return False
-    dtype = math_dtype(values[1].dtype)
-    run([_scalar(float(number), dtype, ctx).data for number in numbers.values()] + arrays)
+    if (run := _in_place(recipe.formula, recipe.names, *specs)) is None:
+        return False
+    run(arrays)
     for target in targets:
         target._storage.outdate()
     return True
