@@ -287,3 +287,37 @@ def test_a_transposed_layer_is_tied(ctx, hybridize, rng, tmp_path):
     assert_allclose(net[1].weight.grad().asnumpy(), w @ (x.T @ ones + ones.T @ x), atol=1e-5)
     net.save_parameters(tmp_path / "tied.params")
     assert list(nd.load(tmp_path / "tied.params")) == ["0.weight", "1.bias"]
+
+
+class Unrolled(nn.HybridBlock):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell
+
+    def hybrid_forward(self, F, x, states, lengths=None):
+        return self.cell.unroll(x.shape[1], x, states, merge_outputs=True, valid_length=lengths)
+
+
+def test_unrolling_with_lengths_equals_each_sample_alone(hybridize, rng):
+    net, lengths = Unrolled(gluon.rnn.LSTMCell(3)), [4, 0, 2]
+    net.initialize(mx.init.Normal(0.5))
+    x, first = rng.normal(size=(3, 4, 2)), [nd.array(s) for s in rng.normal(size=(2, 3, 3))]
+    x[1], x[2, 2:] = np.inf, np.nan
+    outputs, memories, total = np.zeros((3, 4, 3)), first[1].asnumpy(), 0
+    for i in (0, 2):
+        with autograd.record():
+            y, (_, memory) = net(
+                nd.array(x[i : i + 1, : lengths[i]]), [s[i : i + 1] for s in first]
+            )
+        autograd.backward([y, memory])
+        outputs[i, : lengths[i]], memories[i] = y.asnumpy(), memory.asnumpy()
+        total += net.cell.i2h_weight.grad().asnumpy()
+
+    net.hybridize(hybridize)
+    with autograd.record():
+        y, (_, memory) = net(nd.array(x), first, nd.array(lengths))
+    autograd.backward([y, memory])
+
+    assert_allclose(y.asnumpy(), outputs, atol=1e-6)
+    assert_allclose(memory.asnumpy(), memories, atol=1e-6)
+    assert_allclose(net.cell.i2h_weight.grad().asnumpy(), total, atol=1e-5)

@@ -67,23 +67,23 @@ class RecurrentCell(Block):
         """The outputs and the last states for `length` steps of `inputs`, an array or a list.
 
         `merge_outputs` asks for one array and not a list. Beyond its `valid_length` a sample's
-        outputs are zero, and its states are those of its last valid step.
+        outputs are zero, and its states are those of its last valid step, or the first if none is.
         """
         self.reset()
         axis = sequences.time_axis(layout)
         steps = sequences.as_steps(inputs, length, axis)
-        states, outputs, history = self._first_states(steps[0], begin_state), [], []
+        if isinstance(valid_length, NDArray):
+            steps = sequences.with_finite_padding(steps, valid_length)
+        first = states = self._first_states(steps[0], begin_state)
+        outputs, history = [], []
         for step in steps:
             output, states = self(step, states)
             outputs.append(output)
             if valid_length is not None:
                 history.append(states)
         if valid_length is not None:
-            F = sequences.namespace_for(steps[0])
-            states = [
-                F.SequenceLast(F.stack(*kind, axis=0), valid_length, True)
-                for kind in zip(*history, strict=True)
-            ]
+            kinds = zip(first, zip(*history, strict=True), strict=True)
+            states = [sequences.last_valid(*kind, valid_length) for kind in kinds]
         return sequences.as_outputs(outputs, len(steps), axis, merge_outputs, valid_length), states
 
     def forward(self, inputs: Any, states: Any, *args: Any, **kwargs: Any) -> Any:

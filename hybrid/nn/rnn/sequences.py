@@ -1,9 +1,11 @@
 """Sequences and states, given as arrays, traced arrays or symbols."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from hybrid import ndarray, symbol
+from hybrid.core.dtypes import is_float
 from hybrid.core.state import state
 from hybrid.ndarray import NDArray
 from hybrid.nn.choices import one_of
@@ -68,6 +70,27 @@ def as_outputs(
     if merge is None:
         return sequence
     return merged(sequence, axis) if merge else as_steps(sequence, length, axis)
+
+
+def with_finite_padding(steps: list[Any], lengths: NDArray) -> list[Any]:
+    """Zeros for NaN and infinities beyond each length, which would spoil the weights' gradients."""
+    if not all(isinstance(x, NDArray) and is_float(x._spec.dtype) for x in steps):
+        return steps
+    F, x = namespace_for(steps[0]), merged(steps, 0)
+    cleared = F.where(F.abs(x) < math.inf, x, F.SequenceMask(x, lengths, True))
+    return as_steps(cleared, len(steps), 0)
+
+
+def last_valid(first: Any, history: Sequence[Any], lengths: Any) -> Any:
+    """Each sample's state after its last step. Plain symbols keep MXNet's graph, with no 0."""
+    F = namespace_for(history[0])
+    stacked = F.stack(*history, axis=0)
+    if not isinstance(lengths, NDArray):
+        return F.SequenceLast(stacked, lengths, True)
+    is_empty = lengths == 0
+    last = F.SequenceLast(stacked, lengths + is_empty, True)
+    first = F.broadcast_like(F.cast(with_batch_of(last, first), dtype=last.dtype), last)
+    return F.where(is_empty, first, last)
 
 
 def make_states(
