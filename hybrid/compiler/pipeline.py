@@ -13,7 +13,9 @@ from hybrid.compiler.layout import Layout, lay_out
 from hybrid.compiler.outline import Outline, outline_of
 from hybrid.compiler.rewrite import rewrite
 from hybrid.compiler.shorten import shorten
+from hybrid.compiler.sums import regroup_sums
 from hybrid.core.context import Context
+from hybrid.core.dispatch import Kind, Primitive
 from hybrid.core.graph import Graph, Node
 from hybrid.core.value import Shape
 
@@ -55,13 +57,16 @@ class Compiled:
 
 def simplify(graph: Graph, request: Request) -> Graph:
     if settings.is_enabled("rewrite"):
-        graph = shorten(rewrite(graph, request.stable))
+        graph = rewrite(graph, request.stable)
+        if (regrouped := regroup_sums(graph)) is not None:
+            graph = rewrite(regrouped, request.stable)
+        graph = shorten(graph)
         settings.show("rewrite", graph)
     return graph
 
 
 def run_passes(graph: Graph, request: Request, backend: Backend) -> Compiled:
-    graph = backend.select(simplify(graph, request), request.stable)
+    graph = _share_equal_templates(backend.select(simplify(graph, request), request.stable))
     settings.show("select", graph)
     strides = {graph.inputs[i]: given for i, given in request.input_strides.items()}
     hoisted = hoistable(graph, request.stable) if settings.is_enabled("hoist") else []
@@ -73,6 +78,18 @@ def run_passes(graph: Graph, request: Request, backend: Backend) -> Compiled:
     strides.update(zip(hoisted, once.private_strides, strict=True))
     call = _build(graph, hoisted, strides, request.private_outputs, backend)
     return Compiled(call, once, outline_of(earlier))
+
+
+def _share_equal_templates(graph: Graph) -> Graph:
+    """A back end prepares a weight anew for each use. Once is enough."""
+    built: dict[tuple[Primitive, tuple[Node, ...]], Node] = {}
+
+    def shared(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.kind not in (Kind.VIEW, Kind.TEMPLATE):
+            return node.on(inputs)
+        return built.setdefault((node.primitive, inputs), node.on(inputs))
+
+    return graph.map(shared)
 
 
 def _build(

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from hybrid.compiler import settings
 from hybrid.compiler.cpu.contraction import select_contractions
 from hybrid.compiler.cpu.executable import CpuExecutable
+from hybrid.compiler.cpu.forms import reform_products
 from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
@@ -34,7 +35,7 @@ class CpuBackend:
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
         if settings.is_enabled("rewrite"):
-            graph = merge_moments(graph)
+            graph = reform_products(merge_moments(graph), stable)
         return select(select_contractions(graph, stable), stable, self._host, self._choose)
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:

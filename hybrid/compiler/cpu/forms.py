@@ -1,0 +1,46 @@
+"""Matrix products that are quicker in another form than packed."""
+
+from collections.abc import Collection
+
+from hybrid.compiler.hoist import stable_nodes
+from hybrid.compiler.templates import one_tap
+from hybrid.core import primitives as p
+from hybrid.core.dtypes import FLOAT32, FLOAT64
+from hybrid.core.graph import Graph, Node, node_of
+
+_FLIP = p.Transpose((0, 2, 1))
+_LEAST_DEPTH = 64  # Of a product that gains from laying out both factors block by block.
+
+
+def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
+    if not any(isinstance(node.primitive, p.Matmul) for node in graph.nodes):
+        return graph
+    stable = stable_nodes(graph, stable_inputs)
+
+    def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if isinstance(node.primitive, p.Matmul) and node.dtype in (FLOAT32, FLOAT64) and node.size:
+            a, b = inputs
+            batch, _, depth = a.shape
+            if depth == 1:
+                return _outer_product(a, b)
+            is_over_rows = a.primitive == _FLIP and b.primitive != _FLIP and batch == 1
+            if is_over_rows and depth >= _LEAST_DEPTH and node.inputs[1] not in stable:
+                return _as_filter_gradient(a.inputs[0], b)
+        return node.on(inputs)
+
+    return graph.map(convert)
+
+
+def _outer_product(a: Node, b: Node) -> Node:
+    """It fuses with its neighbours. A sum starts from 0, and so is never -0."""
+    zero = node_of(p.Constant(bytes(a.dtype.itemsize), a.dtype))
+    return node_of(p.add, node_of(p.mul, a, b), zero)
+
+
+def _as_filter_gradient(y: Node, x: Node) -> Node:
+    """y.T @ x, as a dense weight's gradient is. That template reads rows whole, and threads
+    divide its sum, where the packed one would step down the columns of y.
+    """
+    images = (node_of(p.Reshape((*factor.shape[1:], 1)), factor) for factor in (x, y))
+    filters = node_of(p.ConvFilterGrad(one_tap((1,)), 1), *images)
+    return node_of(p.Reshape((1, y.shape[2], x.shape[2])), filters)
