@@ -14,6 +14,7 @@ from hybrid.compiler.views import Buffer, Role, View
 ALIGNMENT = 64
 # A call's argument block is a list of addresses. Inputs and outputs follow these three.
 NOWHERE, CONSTANTS, ARENA = range(3)
+_PASSED = -1  # As in runtime.h.
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -60,6 +61,8 @@ class MemoryPlan:
                 if buffer.role is Role.CONSTANT:
                     word = buffer.constant.ljust(8, b"\0")
                     self._places[buffer] = CONSTANTS, 8 * constants.setdefault(word, len(constants))
+                elif buffer.role is Role.PASSED:
+                    self._places[buffer] = _PASSED, 0
                 elif buffer.role is Role.COUNTER:
                     self._places[buffer] = NOWHERE, 0
                 elif buffer.role is Role.TEMPORARY and buffer not in self._places:

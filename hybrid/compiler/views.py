@@ -19,6 +19,7 @@ class Role(enum.Enum):
     TEMPORARY = enum.auto()  # Placed in the call's arena.
     CONSTANT = enum.auto()  # One number. It is data, not source, so a new value needs no build.
     ZEROED = enum.auto()  # Kept with the constants. Its kernel leaves it at zero again.
+    PASSED = enum.auto()  # Between a pair of kernels, a block at a time, in a thread's scratch.
     COUNTER = enum.auto()  # Has no memory: each element equals its own offset.
 
 

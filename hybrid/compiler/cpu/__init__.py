@@ -11,6 +11,7 @@ from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
 from hybrid.compiler.cpu.moments import merge_moments
+from hybrid.compiler.cpu.pairs import schedule_in_pairs
 from hybrid.compiler.cpu.select import Chooser, cheapest, select
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.cpu.table import Table, make_table
@@ -53,7 +54,7 @@ class CpuBackend:
         return [i for i, x in enumerate(images) if is_depthwise or x.shape[1] >= lanes]
 
     def build(self, kernels: Sequence[Kernel], layout: Layout) -> CpuExecutable:
-        schedule = list(map(self._schedule, kernels))
+        schedule = schedule_in_pairs(kernels, self._host, self._schedule)
         memory = MemoryPlan(kernels, schedule, layout)
         return self.load(make_table(schedule, memory, len(layout.inputs)))
 

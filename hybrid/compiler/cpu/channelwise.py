@@ -62,8 +62,11 @@ def _depthwise_code(target: Target, name: str, window: p.Window) -> Code:
     return target.code("depthwise.c", name, TAPS=taps, STRIDE=stride)
 
 
-def depthwise_step(target: Target, x: View, packed: View, window: p.Window, body: Body) -> Step:
+def depthwise_step(
+    target: Target, x: View, packed: View, window: p.Window, body: Body, tasks: int = 0
+) -> Step:
     lines, parts = _lines_and_parts(target, window, body)
+    parts = tasks or parts
     filters = packed._replace(shape=(1, 1), strides=(0, 0))
     tile = _DEPTHWISE_ROWS * (wide_block(target) + target.lanes) * target.item
     scratch = tile + math.prod(window.size[:-1]) * _SOURCE_BYTES

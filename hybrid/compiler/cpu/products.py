@@ -89,6 +89,24 @@ def direct_step(
     return _product(target, problem, patches, packed, store_by_position(body), streams, 0, cols)
 
 
+def pointwise_step(
+    target: Target,
+    x: View,
+    packed: View,
+    window: p.Window,
+    body: Body,
+    block_rows: int,
+    upcoming: tuple[View, int, int],
+) -> Step:
+    """A task is `block_rows` whole rows. It fetches the next of `upcoming`, and not of `x`."""
+    channels, cols = x.shape[1], body.shape[1]
+    problem = _Problem(1, math.prod(x.shape) // channels, cols, channels)
+    patches = patches_struct(x, window, channels, 0)
+    streams = [*_hook_streams(body, position_axes(len(body.shape)), cols), upcoming]
+    store = store_by_position(body)
+    return _product(target, problem, patches, packed, store, streams, 0, cols, block_rows)
+
+
 def _hook_streams(body: Body, row_axes: Sequence[int], cols: int) -> list[tuple[View, int, int]]:
     in_memory = [view for view in body.views if view.buffer.role is not Role.COUNTER]
     return [(view, row_step(view, row_axes), cols) for view in in_memory]
@@ -103,8 +121,12 @@ def _product(
     streams: list[tuple[View, int, int]],
     group_rows: int,
     group_cols: int,
+    whole_rows: int = 0,
 ) -> Step:
-    """`streams` lists arrays, each with the step between its rows and the length of one."""
+    """`streams` lists arrays, each with the step between its rows and the length of one.
+
+    With `whole_rows`, a task is that many rows and all their columns.
+    """
     groups, rows, cols, depth = problem
     panels, tile_rows = ceil_div(cols, target.panel), target.tile_rows
     wanted = ceil_div(task_count(math.prod(problem) / target.lanes), groups)
@@ -119,6 +141,8 @@ def _product(
     block_rows = even_block(rows, min(max(most_rows, 4 * tile_rows), _BLOCK_ROWS), tile_rows)
     blocks = ceil_div(rows, block_rows)
     block_panels = 1 if rows_first else even_block(panels, panels * blocks // wanted)
+    if whole_rows:
+        block_rows, blocks, block_panels, rows_first = whole_rows, rows // whole_rows, panels, False
     block_depth = even_block(depth, _BLOCK_DEPTH * (1 + rows_first), target.lanes)
 
     dense = [(step * view.dtype.itemsize, view) for view, step, n in streams if n <= step <= 2 * n]

@@ -80,3 +80,17 @@ void merge_splits(const Reduction *step, const Frame *frame, Index task) {
     step->merge(totals, totals + split * step->block_size, chunk.count);
   finish(step, frame, chunk, (Index *)totals);
 }
+
+// Two steps with the same tasks, where a task of the second reads only what its namesake wrote.
+typedef struct {
+  Task first, second;
+  const void *first_arguments, *second_arguments;
+  Index block_bytes, reserved;  // What one task passes on, and the room that it has in the scratch.
+} Pair;
+
+void pair(const Pair *step, const Frame *frame, Index task) {
+  const Frame own = {frame->slots, frame->scratch + step->reserved,
+                     (uintptr_t)frame->scratch - task * step->block_bytes};
+  step->first(step->first_arguments, &own, task);
+  step->second(step->second_arguments, &own, task);
+}

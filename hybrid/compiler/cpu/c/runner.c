@@ -66,7 +66,7 @@ static void work(int thread) {
     Index left = pool.shares[share].left;
     while (left > 0) {
       if (!atomic_compare_exchange_weak(&pool.shares[share].left, &left, left - 1)) continue;
-      const Frame frame = {pool.slots, pool.scratch + thread * pool.scratch_size};
+      const Frame frame = {pool.slots, pool.scratch + thread * pool.scratch_size, 0};
       pool.step->task(pool.step->arguments, &frame, pool.shares[share].end - left);
       done++;
       left = pool.shares[share].left;
@@ -197,7 +197,7 @@ void run_plan(const Call *call) {
 
   const uint64_t mode = float_mode();
   set_float_mode(mode | FLUSH_DENORMALS);
-  const Frame frame = {slots, scratch};
+  const Frame frame = {slots, scratch, 0};
   int has_pool = 0;
   if (call->clock) call->clock[0] = nanoseconds();
   for (Index i = 0; i < plan->count; i++) {

@@ -8,14 +8,15 @@
 
 typedef long long Index;
 
-// An address, as an entry of the call's argument block plus bytes.
+// An address, as an entry of the call's argument block plus bytes. Slot -1 is the frame's `passed`.
 typedef struct {
   Index slot, offset;
 } Ref;
 
 typedef struct {
   const uintptr_t *slots;
-  char *scratch;  // This thread's own.
+  char *scratch;     // This thread's own.
+  uintptr_t passed;  // In a pair of steps, where the array between them would start.
 } Frame;
 
 // Generated code for a block of rows and columns. Steps count bytes. `tile` holds a template's
@@ -37,7 +38,7 @@ INLINE Index min(Index a, Index b) { return a < b ? a : b; }
 INLINE Index max(Index a, Index b) { return a > b ? a : b; }
 INLINE Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 INLINE void *address(const Frame *frame, Ref ref) {
-  return (void *)(frame->slots[ref.slot] + ref.offset);
+  return (void *)((ref.slot < 0 ? frame->passed : frame->slots[ref.slot]) + ref.offset);
 }
 
 // The `store` hook of every template: run the fused body over part of the result.
