@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from hybrid import distributed, ndarray, nn, onnx, symbol
+from hybrid import distributed, ndarray, nn, onnx, shipping, symbol
 from hybrid import ndarray as nd
 from hybrid import symbol as sym
 from hybrid._version import VERSION as __version__
@@ -106,6 +106,7 @@ __all__ = [
     "rnd",
     "runtime",
     "set_np_shape",
+    "shipping",
     "sym",
     "symbol",
     "test_utils",

@@ -157,12 +157,12 @@ FEATURES = (
     ),
     Feature(
         "the profiler",
-        "Use cProfile or Nsight Systems; print(net.plan(x)) lists a block's kernels",
+        "Run hybrid profile on the exported model; print(net.explain(x)) lists its kernels",
         "profiler",
     ),
     Feature(
         "drawing graphs and training curves",
-        "Use viz.print_summary, or draw symbol.graph, which is a networkx graph",
+        "Use net.explain(x).svg(), viz.print_summary, or symbol.graph, which is a networkx graph",
         "notebook contrib.tensorboard",
         "viz.plot_network",
     ),

@@ -12,6 +12,7 @@ from hybrid.compiler.cpu.host import _VECTOR_UNITS, Host, find_host
 from hybrid.compiler.cpu.select import Chooser, cheapest
 from hybrid.compiler.cpu.table import Table
 from hybrid.compiler.kernel import Kernel
+from hybrid.compiler.pairs import has_complex, to_pairs
 from hybrid.compiler.pipeline import Request, run_passes, simplify
 from hybrid.compiler.plan import lift_checks
 from hybrid.compiler.stored import load_or_compile
@@ -19,7 +20,7 @@ from hybrid.compiler.tuning import repeating
 from hybrid.core import primitives as p
 from hybrid.core.context import cpu, to_host
 from hybrid.core.dispatch import Kind
-from hybrid.core.dtypes import INT64
+from hybrid.core.dtypes import FLOAT64, INT64
 from hybrid.core.graph import Graph, Node, input_like, node_of, without_collection
 from hybrid.core.lineage import Lineage, follow, keeping_lineage
 from hybrid.core.text import printable
@@ -78,7 +79,9 @@ def freeze(original: Original, vectors: str | None) -> Frozen:
         request = Request(cpu(), strict=True, stable=stable)
         graph, checks = _drawing_its_own_keys(traced, trace.recorder.keys), []
         if any(node.kind is Kind.CHECK for node in graph.nodes):
-            graph, checks = lift_checks(simplify(graph, request))
+            graph, checks = _with_evidence(simplify(graph, request))
+        if has_complex(graph):
+            graph = to_pairs(simplify(graph, request), cpu())
         choose = _tuned(original, graph, request) if vectors is None else cheapest
         compiled = run_passes(graph, request, _Planner(host, choose))
 
@@ -138,6 +141,14 @@ def _refuse_what_needs_python(
     if problems:
         lines = "".join(f"\n  {printable(problem)}" for problem in problems)
         raise ExportError(f"{original.kind} cannot be exported to C:{lines}")
+
+
+def _with_evidence(graph: Graph) -> tuple[Graph, list[p.CheckRange]]:
+    """As `lift_checks`, with all the evidence in doubles."""
+    lifted, checks = lift_checks(graph)
+    count = len(lifted.outputs) - len(graph.outputs)
+    evidence = [node_of(p.Cast(FLOAT64), node) for node in lifted.outputs[:count]]
+    return Graph(lifted.inputs, (*evidence, *lifted.outputs[count:])), checks
 
 
 def _drawing_its_own_keys(graph: Graph, keys: Sequence[int]) -> Graph:

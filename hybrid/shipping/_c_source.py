@@ -16,7 +16,7 @@ from hybrid.compiler.cpu import build
 from hybrid.compiler.cpu.build import Unit
 from hybrid.compiler.cpu.steps import Code, runtime_code
 from hybrid.compiler.memory import ALIGNMENT, round_up
-from hybrid.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType
+from hybrid.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, real_dtype
 from hybrid.core.value import Spec
 from hybrid.shipping._c_plan import Frozen
 
@@ -106,6 +106,7 @@ _PREAMBLE = """
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #pragma GCC diagnostic ignored "-Wpsabi"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
 #undef _GNU_SOURCE
 
 """
@@ -122,7 +123,7 @@ def c_string(text: str) -> str:
 def _c_type(dtype: DType) -> str:
     if dtype in HALVES:
         return "uint16_t"
-    return _C_TYPES.get(dtype, f"{dtype.name}_t" if dtype.kind in "iu" else "void")
+    return _C_TYPES.get(real_dtype(dtype), f"{dtype.name}_t")  # A complex number is two reals.
 
 
 def _interface(frozen: Frozen, name: str) -> dict[str, object]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import BOOL, float_limits, is_float
+from hybrid.core.dtypes import BOOL, float_limits, is_complex, is_float
 from hybrid.core.errors import MXNetError
 from hybrid.core.graph import Graph, Node
 
@@ -40,6 +40,7 @@ def check(
 ) -> Agreement:
     """Raises unless they agree. `graph` is the original's, if it has one."""
     check_shapes(expected, actual)
+    expected, actual = ([_as_reals(x) for x in outputs] for outputs in (expected, actual))
     nodes = graph.nodes if graph else []
     types = {x.dtype for x in (*nodes, *expected) if is_float(x.dtype)}
     tolerance = max([_TOLERANCE, *(_ROUNDINGS * float(float_limits(t).eps) for t in types)])
@@ -60,6 +61,10 @@ def check_shapes(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -
     ours, theirs = ([f"{x.dtype}{list(x.shape)}" for x in xs] for xs in (expected, actual))
     if ours != theirs:
         raise ExportError(f"the exported model gives {theirs}, where the original gives {ours}")
+
+
+def _as_reals(output: np.ndarray) -> np.ndarray:
+    return np.stack([output.real, output.imag], -1) if is_complex(output.dtype) else output
 
 
 def _is_choice(node: Node) -> bool:
@@ -121,7 +126,7 @@ def _compare(
     lost, tied = int(is_lost.sum()), int(is_tied.sum())
     counted = f"of {is_lost.size} {'rows' if ours.shape[2] > 1 else 'values'} of {name}"
     if lost - tied > (_MOST_FLIPPED * is_lost.size if chooses else 0):
-        at = np.unravel_index(np.argmax(errors * 1.0), errors.shape)
+        at = np.unravel_index(np.argmax(errors), errors.shape)
         raise ExportError(
             f"the exported model differs from the original in {lost - tied} {counted}: "
             f"it gives {theirs[at]:.6g} in place of {ours[at]:.6g}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid import ndarray
 from hybrid.core.context import Context, current_context
-from hybrid.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_float
+from hybrid.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_complex, is_float
 from hybrid.core.value import Shape, Value
 from hybrid.ndarray import NDArray
 from hybrid.nn.arguments import hollow
@@ -46,6 +46,8 @@ def random_array(shape: Shape, dtype: DType, ctx: Context, seed: int) -> NDArray
     """Floats are in [0, 1) and wide integers are 0 or 1, so that both are valid as indices."""
     rng, end = np.random.default_rng(seed), 128 if dtype.itemsize == 1 and dtype != BOOL else 2
     drawn = rng.random(shape, np.float32) * 0.99 if is_float(dtype) else rng.integers(0, end, shape)
+    if is_complex(dtype):
+        drawn = rng.random(shape) + 1j * rng.random(shape)
     array: NDArray = ndarray.array(drawn.astype(dtype), ctx, dtype)
     return array
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid.core import random
-from hybrid.core.graph import Graph, input_like
+from hybrid.core.graph import Graph
 from hybrid.core.state import Modes
-from hybrid.core.value import Value
 from hybrid.ndarray import NDArray
 from hybrid.nn import Block, HybridBlock
 from hybrid.nn.arguments import fill, hollow
@@ -38,11 +37,9 @@ class Original:
         def refuse(reason: str, line: str) -> None:
             raise ExportError(f"{self.kind} has no fixed graph: the code at {line} {reason}")
 
-        specs = specs_of(self.inputs)
-        arrays = [NDArray._wrap(Value(x.shape, x.dtype, x.ctx, node=input_like(x))) for x in specs]
-        trace = Trace(specs[0].ctx, refuse, is_replayed=False)
+        trace = Trace(self.inputs[0].context, refuse, is_replayed=False)
         with _predicting(), trace.active(), Names():
-            args, kwargs = fill(self.nest, list(map(trace.argument, arrays)))
+            args, kwargs = fill(self.nest, list(map(trace.argument, self.inputs)))
             outputs = [array._read() for array in hollow(self.block(*args, **kwargs))[1]]
         if not outputs:
             raise ExportError(f"{self.kind} returns no array")

@@ -28,7 +28,7 @@ static const struct {
 } bindings[] = {
     @@bindings};
 
-// Some arrays hold the evidence of a check: one integer, which must be in its range.
+// Some arrays hold the evidence of a check: one double, which must be in its range.
 static const struct {
   Index first, end;
 } allowed[] = {
@@ -196,8 +196,8 @@ model_status model_run(model_t *net, @@parameters) {
   @@run_plan(space->call);
   model_status status = MODEL_OK;
   for (int i = 0; i < EVIDENCE; i++) {
-    const Index found = *(const Index *)space->addresses[FIRST_EVIDENCE + i];
-    if (found < allowed[i].first || found >= allowed[i].end) status = MODEL_BAD_VALUE;
+    const double found = *(const double *)space->addresses[FIRST_EVIDENCE + i];
+    if (!(found >= allowed[i].first && found < allowed[i].end)) status = MODEL_BAD_VALUE;
   }
   give_back(net, space);
   return status;
