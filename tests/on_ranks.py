@@ -96,6 +96,18 @@ def stale_gradients():
     return [x.data().asscalar() for x in (both, one, neither)]
 
 
+def overflow():
+    """It comes last, since `amp.init` holds for the rest of the process."""
+    amp, weight = mx.contrib.amp, parameter("weight", [0.0])
+    amp.init()
+    amp.init_trainer(trainer := descend([weight]))
+    for factor in (1, np.inf if RANK else 1, 1):
+        with autograd.record(), amp.scale_loss(weight.data() * factor, trainer) as scaled:
+            scaled.backward()
+        trainer.step(1)
+    return weight.data().asscalar()
+
+
 def dropout_masks():
     mx.random.seed(0)
     descend([parameter("weight", [0.0])])
@@ -182,9 +194,11 @@ SCENARIOS = {
     "threads": lambda: trained([mx.cpu(0), mx.cpu(1)], normalizes=True, hybridize=False),
     "noise": lambda: trained(CPU, False, False, ("sgld", {"learning_rate": 0.01})),
     "own gpus": lambda: on_gpus(1 - RANK) if mx.num_gpus() > 1 else None,
+    "one gpu": lambda: trained([mx.gpu()], normalizes=False, hybridize=False),
+    "a cpu and a gpu": lambda: trained([mx.gpu()] if RANK else CPU, False, False),
     "cores": lambda: (thread_count(), len(os.sched_getaffinity(0))),
     **{f.__name__: f for f in (broadcasts, sums_of_many_sizes, stale_gradients, dropout_masks)},
-    **{f.__name__: f for f in (store, module, metrics, samples, totals, refusals)},
+    **{f.__name__: f for f in (store, module, metrics, samples, totals, refusals, overflow)},
 }
 
 

@@ -16,7 +16,7 @@ from hybrid.core.value import Shaped, Spec, Value
 
 
 class Ranks(NamedTuple):
-    count: int
+    size: int
     sum: Callable[[np.ndarray, str], np.ndarray]  # (this rank's part, what it is doing)
 
 
@@ -82,7 +82,7 @@ def count_threads() -> int:
 
 def count_replicas() -> int:
     """How many devices are at work on the batch of which this thread has a part."""
-    return count_threads() * ranks.count
+    return count_threads() * ranks.size
 
 
 @dataclass(frozen=True)

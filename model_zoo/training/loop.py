@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -131,11 +130,11 @@ class Loop:
             return
         progress.finished = False
         with ThreadPoolExecutor(1) as loader, _interrupts_held() as interrupted:
-            load = partial(loader.submit, ranks.own_batch, lesson)
-            upcoming = load(progress.step)
+            upcoming = loader.submit(ranks.own_batch, lesson, progress.step)
             while not progress.finished:
                 asked = monotonic()
-                batch, upcoming = upcoming.result(), load(progress.step + 1)
+                batch = upcoming.result()
+                upcoming = loader.submit(ranks.own_batch, lesson, progress.step + 1)
                 self._waited += monotonic() - asked
                 loss = self._step(batch)
                 progress.finished = self._is_over()

@@ -44,6 +44,14 @@ class TestTwoRanks:
             assert_trained_as_one(weights, normalizes=True)
             assert emulated_calls in (STEPS, None)
 
+    @pytest.mark.parametrize("scenario", ["one gpu", "a cpu and a gpu"])
+    def test_without_a_gpu_each_they_sum_through_the_host(self, seen, scenario):
+        for weights in seen[scenario]:
+            assert_trained_as_one(weights, normalizes=False)
+
+    def test_an_overflow_on_one_makes_both_skip_the_step(self, seen):
+        assert seen["overflow"] == (-4, -4)
+
     def test_an_optimizers_noise_is_the_same_on_both_and_dropout_is_not(self, seen):
         assert_all_equal(*seen["noise"])
         assert not np.array_equal(*seen["dropout_masks"])

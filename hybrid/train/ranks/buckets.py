@@ -32,12 +32,13 @@ def sum_over_ranks(arrays: Sequence[NDArray]) -> None:
         for array in wide:
             groups.setdefault((array.context, array._spec.dtype), []).append(array)
         layout = [(dtype.str, [x.shape for x in group]) for (_, dtype), group in groups.items()]
-        world().agree(
+        devices = world().gather(
+            [_gpu_behind(ctx) for ctx, _ in groups],
             f"sums {len(arrays)} arrays of {sum(x.size for x in arrays):,} numbers (layout "
-            f"{zlib.crc32(repr(layout).encode()):08x})"
+            f"{zlib.crc32(repr(layout).encode()):08x})",
         )
-        for (ctx, dtype), group in groups.items():
-            link = _link_from(ctx)
+        for i, ((ctx, dtype), group) in enumerate(groups.items()):
+            link = _link(ctx, tuple(own[i] for own in devices))
             with computing_on(ctx):
                 for bucket in _buckets(group, link.bucket_bytes // dtype.itemsize):
                     _sum_bucket(bucket, link, array_module(ctx))
@@ -81,16 +82,20 @@ def _sum_bucket(bucket: list[NDArray], link: _Link, xp: Any) -> None:
 
 
 @functools.cache
-def _link_from(ctx: Context) -> _Link:
+def _gpu_behind(ctx: Context) -> str | None:
+    """A name that is the same in every process, whatever number the device has there."""
+    if ctx.device_type != "gpu":
+        return None
+    return f"{socket.gethostname()} {array_module(ctx).cuda.Device(ctx.device_id).pci_bus_id}"
+
+
+@functools.cache
+def _link(ctx: Context, gpus: tuple[str | None, ...]) -> _Link:
     """NCCL if every rank has a GPU of its own, which it insists on. Otherwise through the host."""
-    xp, is_gpu = array_module(ctx), ctx.device_type == "gpu"
-    device = (socket.gethostname(), xp.cuda.Device(ctx.device_id).pci_bus_id) if is_gpu else None
-    devices = world().gather(device, "connects its device to the others")
-    if None not in devices and len(set(devices)) == len(devices):
+    if None not in gpus and len(set(gpus)) == len(gpus):
         return _Link(_connect_by_nccl(ctx), _NCCL_BUCKET_BYTES)
-    return _Link(
-        functools.partial(_add_staged, ctx) if is_gpu else _add_on_host, _HOST_BUCKET_BYTES
-    )
+    add = functools.partial(_add_staged, ctx) if ctx.device_type == "gpu" else _add_on_host
+    return _Link(add, _HOST_BUCKET_BYTES)
 
 
 def _add_on_host(flat: Array) -> None:

@@ -24,7 +24,7 @@ def merged(metric: _Metric) -> _Metric:
     if hasattr(metric, "merge"):
         first, *others = world().gather(copy.deepcopy(metric), activity)
         for other in others:
-            first.merge(other)  # type: ignore[attr-defined]
+            first.merge(other)
         return first
     if isinstance(result, CompositeEvalMetric):
         result.metrics = list(map(merged, result.metrics))
