@@ -64,7 +64,7 @@ class SplitFilterGrad(Primitive):
     def infer(self, *inputs: Shaped) -> Spec:
         x, y = inputs
         channels, size = x.shape[1] // self.groups, self.window.size
-        one_filter = (self.stacked, *size[1:]) if self.stacked else (channels, *size)
+        one_filter = (self.stacked, 3, 3) if self.stacked else (channels, *size)
         return Spec((self.splits * y.shape[1], *one_filter), x.dtype)
 
     def is_depthwise(self, x: Shaped, y: Shaped) -> bool:
@@ -112,22 +112,31 @@ def summed_splits(parts: Node) -> Node:
     return _reshaped(node_of(p.Reduce("sum", (0,)), _reshaped(parts, (splits, *shape))), shape)
 
 
+def count_pieces(size: Shape) -> Shape:
+    """Along each axis, how many pieces of 1 x 3 x 3 cover a filter."""
+    return (*size[:-2], *(-(-n // 3) for n in size[-2:]))
+
+
 def stack_planes(filters: Node, stacked: int) -> Node:
-    """Grouped 3-D filters as 2-D ones of `stacked` channels: each plane's in turn, and zeros."""
-    groups, outputs, _, planes, *size = filters.shape
-    turned = node_of(p.Transpose((0, 1, 3, 2, 4, 5)), filters)
-    padded = (groups, outputs, planes, stacked // planes, *size)
-    if padded != turned.shape:
+    """Grouped 3-D filters as 3x3 ones of `stacked` channels: each piece's in turn, and zeros."""
+    first, (planes, down, across) = filters.shape[:2], count_pieces(filters.shape[3:])
+    channels = stacked // (planes * down * across)
+    padded = (*first, channels, planes, 3 * down, 3 * across)
+    if padded != filters.shape:
         zero = node_of(p.Constant(bytes(filters.dtype.itemsize), filters.dtype))
         zeros = node_of(p.Broadcast(padded), zero)
-        turned = node_of(p.UpdateSlice(p.whole(turned.shape)), zeros, turned)
-    return _reshaped(turned, (groups, outputs, stacked, *size))
+        filters = node_of(p.UpdateSlice(p.whole(filters.shape)), zeros, filters)
+    pieces = _reshaped(filters, (math.prod(first), channels, planes, down, 3, across, 3))
+    return _reshaped(node_of(p.Transpose((0, 2, 3, 5, 1, 4, 6)), pieces), (*first, stacked, 3, 3))
 
 
 def _unstack_planes(filters: Node, shape: Shape) -> Node:
-    outputs, _, planes, *size = shape
-    padded = _reshaped(filters, (outputs, planes, filters.shape[1] // planes, *size))
-    return node_of(p.Slice(p.whole(shape)), node_of(p.Transpose((0, 2, 1, 3, 4)), padded))
+    outputs, (planes, down, across) = shape[0], count_pieces(shape[2:])
+    channels = filters.shape[1] // (planes * down * across)
+    pieces = _reshaped(filters, (outputs, planes, down, across, channels, 3, 3))
+    turned = node_of(p.Transpose((0, 4, 1, 2, 5, 3, 6)), pieces)
+    padded = _reshaped(turned, (outputs, channels, planes, 3 * down, 3 * across))
+    return node_of(p.Slice(p.whole(shape)), padded)
 
 
 def _reshaped(x: Node, shape: Shape) -> Node:

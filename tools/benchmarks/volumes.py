@@ -1,8 +1,9 @@
 """Time 3-D convolution beside PyTorch eager, and `dense_predictor` beside sliding its network.
 
-python tools/benchmarks/volumes.py [--rounds 3]
+python tools/benchmarks/volumes.py [--rounds 2]
 
-A ratio is the rival's time over ours. PyTorch gets the faster of its two memory formats.
+A ratio is the rival's time over ours. Our input and output are NCDHW. PyTorch runs with those, and
+with channels last throughout.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from hybrid import autograd, nd, nn
 CASES = {
     "3x3x3, 16 to 32": ((2, 16, 32, 32, 32), [(32, 3, 1, 1, False)]),
     "3x3x3, 64 to 64": ((2, 64, 16, 16, 16), [(64, 3, 1, 1, False)]),
-    "5x5x5, 8 to 16": ((2, 8, 24, 24, 24), [(16, 5, 1, 0, False)]),
+    "3x3x3, 8 to 16": ((2, 8, 32, 32, 32), [(16, 3, 1, 1, False)]),
+    "5x5x5, 16 to 16": ((2, 16, 20, 20, 20), [(16, 5, 1, 2, False)]),
     "2x2x2 transposed": ((2, 64, 16, 16, 16), [(32, 2, 2, 0, True)]),
     "four layers": (
         (2, 1, 32, 32, 32),
@@ -74,22 +76,25 @@ def torch_steps(volume, layers, memory_format):
     return {"forward": torch.no_grad()(lambda: net(x)), "training": train}
 
 
-def report(name, rival, steps, rounds):
+def report(name, steps, rounds):
     seconds = race(steps, rounds)
-    ours, theirs = seconds.pop("hybrid"), min(seconds.values(), default=None)
-    beside = f"  {rival} {theirs * 1e3:8.2f} ms  {theirs / ours:6.2f}x" if theirs else ""
+    ours = seconds.pop("hybrid")
+    beside = "".join(
+        f"  {rival} {t * 1e3:7.2f} ms {t / ours:5.2f}x" for rival, t in seconds.items()
+    )
     print(f"{name:30} hybrid {ours * 1e3:8.2f} ms{beside}", flush=True)
 
 
 def time_convolutions(rng, rounds):
-    formats = ["contiguous_format", "channels_last_3d"] * bool(importlib.util.find_spec("torch"))
+    formats = {"PyTorch": "contiguous_format", "channels last": "channels_last_3d"}
     for name, (shape, layers) in CASES.items():
         volume = rng.normal(size=shape).astype("float32")
         rivals = {"hybrid": hybrid_steps(volume, layers)}
-        rivals |= {form: torch_steps(volume, layers, form) for form in formats}
+        if importlib.util.find_spec("torch"):
+            rivals |= {rival: torch_steps(volume, layers, form) for rival, form in formats.items()}
         for mode in ("forward", "training"):
             steps = {rival: modes[mode] for rival, modes in rivals.items()}
-            report(f"{name}, {mode}", "PyTorch", steps, rounds)
+            report(f"{name}, {mode}", steps, rounds)
 
 
 def time_dense_predictor(rng, rounds, patch=14, side=25, batch=216):
@@ -113,12 +118,12 @@ def time_dense_predictor(rng, rounds, patch=14, side=25, batch=216):
         dense(whole).reshape(2, -1).T.asnumpy(), slide().asnumpy(), atol=1e-4
     )
     steps = {"hybrid": lambda: dense(whole), "sliding": slide}
-    report(f"dense_predictor, {side}^3 voxels", "sliding", steps, rounds)
+    report(f"dense_predictor, {side}^3 voxels", steps, rounds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     rounds, rng = parser.parse_args().rounds, np.random.default_rng(0)
     time_convolutions(rng, rounds)
     time_dense_predictor(rng, rounds)

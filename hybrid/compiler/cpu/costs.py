@@ -1,4 +1,4 @@
-"""The cost model for 3x3 and d x 3 x 3 convolutions. It counts in vector multiply-adds."""
+"""The cost model for 3x3 and 3-D convolutions. It counts in vector multiply-adds."""
 
 from typing import NamedTuple
 
@@ -24,8 +24,11 @@ class Algorithm(NamedTuple):
 
 
 def suits_winograd(window: p.Window, groups: int, channels: int, target: Target) -> bool:
-    in_plane = window.size[-2:], window.stride[-2:], window.dilate[-2:]
-    is_plain = in_plane == ((3, 3), (1, 1), (1, 1)) and window.taps > 0
+    # 5x5 takes four pieces of 3x3. With many channels, packing those costs more than they save.
+    sides = {3, 5} if channels <= 4 * target.lanes else {3}
+    has_pieces = len(window.size) == 3 and window.taps > 0 and sides.issuperset(window.size[1:])
+    is_dense = window.stride[-2:] == window.dilate[-2:] == (1, 1)
+    is_plain = is_dense and (window.size == (3, 3) or has_pieces)
     return is_plain and groups == 1 and channels >= target.lanes
 
 

@@ -5,13 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid.compiler.cpu.geometry import Target, image_struct, store_by_position, store_hook
+from hybrid.compiler.cpu.geometry import (
+    Target,
+    image_struct,
+    store_by_position,
+    store_hook,
+    tap_shifts,
+)
 from hybrid.compiler.cpu.host import level2_bytes, thread_count
 from hybrid.compiler.cpu.steps import Data, Step, even_block, struct
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.memory import ceil_div, round_up
 from hybrid.compiler.structs import Struct
-from hybrid.compiler.templates import PhasedConv, SplitFilterGrad, in_three_axes, one_tap
+from hybrid.compiler.templates import (
+    PhasedConv,
+    SplitFilterGrad,
+    count_pieces,
+    in_three_axes,
+    one_tap,
+)
 from hybrid.compiler.views import View, coalesce, new_view
 from hybrid.core import primitives as p
 from hybrid.core.value import Shaped
@@ -27,9 +39,9 @@ def count_tiles(x: Shaped, window: p.Window, m: int) -> int:
 
 
 def stacked_channels(target: Target, channels: int, window: p.Window) -> int:
-    """The channels of a tile: the input's for each tap in depth, starting on whole vectors."""
-    taps = math.prod(window.size[:-2])
-    return channels if taps == 1 else taps * round_up(channels, target.lanes)
+    """The channels of a tile: the input's for each piece of a filter, on whole vectors."""
+    pieces = math.prod(count_pieces(window.size))
+    return channels if pieces == 1 else pieces * round_up(channels, target.lanes)
 
 
 class _Blocks(NamedTuple):
@@ -55,6 +67,7 @@ class _Blocks(NamedTuple):
             in_three_axes(window),
             stacked_channels(self.target, image.shape[1], window),
         )
+        shifts = tap_shifts(count_pieces(window.size)) * (axes["dilate"][0], 3, 3)
         return struct(
             "tiles.h",
             "Tiles",
@@ -63,9 +76,9 @@ class _Blocks(NamedTuple):
             pad=axes["pad"],
             planes=axes["positions"][0],
             stride=axes["stride"][0],
-            dilate=axes["dilate"][0],
             channels=channels,
-            tap_channels=channels // axes["size"][0],
+            piece_channels=channels // len(shifts),
+            shifts=Data(shifts),
             filled=image.shape[1],
             m=self.m,
             down=down,

@@ -1,13 +1,15 @@
 // Taking tiles of an image into Winograd's domain, as [block of channels][point][tile][channel].
 //
-// A volume is a batch of planes. The planes under a filter's taps in depth count as more channels.
+// A volume is a batch of planes. Its filters are cut into pieces of 1 x 3 x 3, and what lies under
+// each piece counts as more channels.
 
 typedef struct {
   Image image;  // Channels are adjacent.
   Index extents[3], pad[3];
-  Index planes, stride, dilate;  // In depth: the outputs of a sample, and the window's steps.
-  Index channels;                // Of all taps in depth. Each tap has `tap_channels` of them,
-  Index tap_channels, filled;    // of which the image fills the first.
+  Index planes, stride;          // In depth: the outputs of a sample, and the step between them.
+  Index channels;                // Of all pieces. Each has `piece_channels` of them,
+  Index piece_channels, filled;  // of which the image fills the first.
+  const Index *shifts;           // [piece][3], from a window's corner.
   Index m, down, across;  // The side of a tile of outputs, and how many a plane has.
   Index width, gap;       // The channels of a block, and the unused elements after a tile's.
   Index point_step;
@@ -57,17 +59,19 @@ INLINE void transform_vector(const int m, const int is_input, const int is_whole
   }
 }
 
-// The pixels of a tile in one plane of the image, which may lie in the padding.
-INLINE void find_pixels(const Tiles *tiles, const real *x, const int given, Tile tile, Index tap,
+// The pixels of a tile for one piece of the filters. Any of them may lie in the padding.
+INLINE void find_pixels(const Tiles *tiles, const real *x, const int given, Tile tile, Index piece,
                         Pixels pixels) {
   const Image *image = &tiles->image;
   const Index sample = tiles->planes == 1 ? tile.sample : tile.sample / tiles->planes;
+  const Index *shift = tiles->shifts + 3 * piece;
   const Index plane =
-      (tile.sample - sample * tiles->planes) * tiles->stride - tiles->pad[0] + tap * tiles->dilate;
+      (tile.sample - sample * tiles->planes) * tiles->stride - tiles->pad[0] + shift[0];
+  const Index top = tile.top - tiles->pad[1] + shift[1], left = tile.left - tiles->pad[2] + shift[2];
   const uint64_t rows = (uint64_t)plane < (uint64_t)tiles->extents[0] ? tiles->extents[1] : 0;
   x += sample * image->batch_step + plane * image->steps[0];
   for (int i = 0; i < given; i++) {
-    const Index row = tile.top - tiles->pad[1] + i, left = tile.left - tiles->pad[2];
+    const Index row = top + i;
     const real *line = x + row * image->steps[1];
     const uint64_t cols = (uint64_t)row < rows ? tiles->extents[2] : 0;
     UNROLLED for (int j = 0; j < given; j++)
@@ -83,17 +87,17 @@ INLINE void transform_tiles(const Tiles *tiles, const Frame *frame, const int m,
   const real *x = address(frame, tiles->image.ref);
   const int given = is_input ? m + 2 : m;
   const Index later = given * tiles->image.steps[2], point_step = tiles->point_step;
-  const Index first_tap = start / tiles->tap_channels, filled = tiles->filled;
+  const Index first_piece = start / tiles->piece_channels, filled = tiles->filled;
   Tile tile = tile_at(tiles, first);
   for (; count > 0; count--, place++, tile = tile_after(tiles, tile)) {
     Pixels pixels;
-    Index tap = first_tap, at = start - first_tap * tiles->tap_channels;  // In the image's channels.
-    find_pixels(tiles, x, given, tile, tap, pixels);
+    Index piece = first_piece, at = start - piece * tiles->piece_channels;  // The image's channel.
+    find_pixels(tiles, x, given, tile, piece, pixels);
     real *block = to;
     for (Index c = start; c < end; block += block_step(tiles)) {
       real *own = block + place * tile_step(tiles, c);
       for (const Index stop = min(end, c + tiles->width); c < stop; c += LANES) {
-        if (at >= filled) find_pixels(tiles, x, given, tile, ++tap, pixels), at = 0;
+        if (at >= filled) find_pixels(tiles, x, given, tile, ++piece, pixels), at = 0;
         if (at + LANES <= filled)
           transform_vector(m, is_input, 1, pixels, at, 0, later, own, point_step);
         else transform_vector(m, is_input, 0, pixels, at, filled - at, later, own, point_step);
