@@ -14,6 +14,8 @@ from hybrid.core.value import Shape
 
 TOTALS = 512  # The most kept elements whose running totals a task holds, for each reduction.
 _LANES = 16  # Separate totals along a row, so that the sum can be a vector loop.
+# Columns a multiple of this many bytes apart fall in so few cache sets that they evict each other.
+_CLASHING_STEP = 1024
 
 # What the `tile` argument holds: a template's results, finished totals, or running totals for
 # each column or for each row.
@@ -27,6 +29,24 @@ void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
   for (Index r = 0; r < rows; r++) {{
     {row}
   }}
+}}
+"""
+_STAGED_FUNCTION = """
+void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
+          Index rows, Index all_cols, void *tile, Index tile_step) {{
+  enum {{ HIGH = 16, WIDE = 64 }};
+  {setup}
+  for (Index top = 0; top < rows; top += HIGH)
+    for (Index left = 0; left < all_cols; left += WIDE) {{
+      const Index end = top + HIGH < rows ? top + HIGH : rows;
+      const Index cols = left + WIDE < all_cols ? left + WIDE : all_cols;
+      for (Index r = top; r < end; r++) {{
+        {row}
+      }}
+      for (Index c = left; c < cols; c++) {{
+        {column}
+      }}
+    }}
 }}
 """
 _MERGE = """
@@ -48,10 +68,11 @@ def loop_struct(
     kinds = tuple(stride if stride in (0, 1) else None for stride in col_strides)
     if width == 1:
         kinds = (1,) * len(views)
-    key = (printer.signature(body), kinds, tile)
+    staged = _clashing_stores(body, rows[-1][1], col_strides) if tile == "results" else ()
+    key = (printer.signature(body), kinds, tile, staged)
     if key not in _units:
         prelude = source("body.h") + printer.read_source("scalar.h")
-        _units[key] = Unit(prelude + _print(body, kinds, tile))
+        _units[key] = Unit(prelude + _print(body, kinds, tile, staged))
     sizes = [view.buffer.itemsize for view in views]
     loop = struct(
         "runtime.h",
@@ -68,12 +89,24 @@ def loop_struct(
     return loop, _units[key]
 
 
+def _clashing_stores(body: Body, row_strides: Shape, col_strides: Shape) -> tuple[int, ...]:
+    """The views that a template would write badly row by row, such as NCHW maps of 32 by 32."""
+    return tuple(
+        i
+        for i, (_, view) in enumerate(body.stores, len(body.loads))
+        if body.given
+        and 0 < row_strides[i] < col_strides[i]
+        and col_strides[i] * view.dtype.itemsize % _CLASHING_STEP == 0
+    )
+
+
 def _total_type(dtype: DType) -> str:
     return "double" if is_float(dtype) else "long long"
 
 
-def _print(body: Body, kinds: Sequence[int | None], tile: Tile) -> str:
-    setup, row = [], []
+def _print(body: Body, kinds: Sequence[int | None], tile: Tile, staged: Sequence[int]) -> str:
+    """The stores to `staged` views wait in a block, which is then written column by column."""
+    setup, row, column = [], [], []
     for i, (view, kind) in enumerate(zip(body.views, kinds, strict=True)):
         counter, stored = printer.is_counter(body, i), TRAITS[view.dtype].stored
         pointer = "Index" if counter else f"{stored} *"
@@ -81,9 +114,16 @@ def _print(body: Body, kinds: Sequence[int | None], tile: Tile) -> str:
         if kind is None:
             size = "" if counter else f" / (Index)sizeof({stored})"
             setup.append(f"const Index col_step{i} = col_steps[{i}]{size};")
-        row.append(f"{pointer} const p{i} = ({pointer})(at{i} + r * row_step{i});")
+        if i in staged:
+            setup.append(f"{stored} staged{i}[HIGH][WIDE];")
+            home = f"(({pointer})(at{i} + r * row_step{i}))[c * col_step{i}]"
+            column.append(f"for (Index r = top; r < end; r++) {home} = {_waiting(i)};")
+        else:
+            row.append(f"{pointer} const p{i} = ({pointer})(at{i} + r * row_step{i});")
 
     def element(i: int) -> str:
+        if i in staged:
+            return _waiting(i)
         offset = {0: "0", 1: "c", None: f"c * col_step{i}"}[kinds[i]]
         return f"p{i} + {offset}" if printer.is_counter(body, i) else f"p{i}[{offset}]"
 
@@ -96,9 +136,20 @@ def _print(body: Body, kinds: Sequence[int | None], tile: Tile) -> str:
     row += [line for line, kind in loads if kind == 0]
     inner = printer.print_given(body, given) + [line for line, kind in loads if kind != 0]
     inner += printer.print_steps(body, element)
+    if staged:
+        row += _vector_loop(body, inner, first="left")
+        return _STAGED_FUNCTION.format(
+            setup=printer.indent(setup, 1),
+            row=printer.indent(row, 4),
+            column=printer.indent(column, 4),
+        )
     row += _row_reduction(body, inner) if tile == "row totals" else _vector_loop(body, inner)
     text = _FUNCTION.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2))
     return text + _print_merge(body) if body.reduced else text
+
+
+def _waiting(i: int) -> str:
+    return f"staged{i}[r - top][c - left]"
 
 
 def _block(head: str, lines: Sequence[str]) -> list[str]:
@@ -120,11 +171,11 @@ def _take_in(body: Body, totals: Sequence[str], elements: Sequence[str] = ()) ->
     return lines
 
 
-def _vector_loop(body: Body, inner: list[str]) -> list[str]:
+def _vector_loop(body: Body, inner: list[str], first: str = "0") -> list[str]:
     totals = [_total(body, i, "tile", "c") for i in range(len(body.reduced))]
     return [
         "#pragma omp simd",
-        *_block("for (Index c = 0; c < cols; c++)", inner + _take_in(body, totals)),
+        *_block(f"for (Index c = {first}; c < cols; c++)", inner + _take_in(body, totals)),
     ]
 
 
