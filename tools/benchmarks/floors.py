@@ -13,6 +13,7 @@ from hybrid.compiler.cpu.host import find_host, thread_count
 from hybrid.compiler.cpu.select import PackedMatmul
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
+from hybrid.compiler.work import count_bytes
 
 _CHAINS = 12  # Enough independent sums to hide the latency of a multiply-add.
 _SOURCE = f"""
@@ -74,16 +75,7 @@ def count_flops(kernel: Kernel) -> float:
     batch, channels = kernel.operands[0].shape[:2]
     side = primitive.winograd or 1  # A direct convolution is Winograd's with tiles of one.
     products = sum(
-        math.prod(w.positions) * math.prod((side + n - 1) / side for n in w.size) for w in windows
+        math.prod((*w.positions, *w.size[:-2], *((side + n - 1) / side for n in w.size[-2:])))
+        for w in windows
     )
     return 2 * batch * filters * channels / primitive.groups * products
-
-
-def count_bytes(kernel: Kernel) -> int:
-    """Of all that it reads and writes, each element once."""
-    views = {*kernel.operands, *kernel.body.views, *(kernel.before.views if kernel.before else ())}
-    return sum(
-        math.prod(n for n, stride in zip(view.shape, view.strides, strict=True) if stride)
-        * view.dtype.itemsize
-        for view in views
-    )
