@@ -95,11 +95,14 @@ def _preamble(unit: Unit) -> str:
 _PREAMBLE = """
 #ifdef __clang__
 #pragma clang fp contract(@@contract)
-#if __has_feature(address_sanitizer) && !defined(__SANITIZE_ADDRESS__)
-#define __SANITIZE_ADDRESS__
-#endif
+#pragma clang diagnostic ignored "-Wbitwise-conditional-parentheses"
+#define IS_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
 #else
 #pragma GCC optimize(@@options)
+#define IS_SANITIZED __SANITIZE_THREAD__
+#endif
+#if IS_SANITIZED && !defined(__SANITIZE_ADDRESS__)
+#define __SANITIZE_ADDRESS__  // Kernels then load no lanes beyond those that they use.
 #endif
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
 #pragma GCC diagnostic ignored "-Wunused-function"

@@ -22,6 +22,7 @@ _FLOOR = 1e-7
 _TIE = 1e-5  # Scores that are this close may be ranked either way.
 _MOST_FLIPPED = 0.05  # The share of rows that may fall on the other side of a threshold.
 _MOST_SEARCHED = 4096  # Rows of one sample that are looked for elsewhere, in quadratic time.
+_ADVICE = "Trained weights and a real input make a better check"
 _STEPS = ("floor", "ceil", "round", "rint", "trunc", "sign")
 
 
@@ -50,6 +51,10 @@ def check(
         if output.size:
             tables[output.shape[:-1] if chooses and output.ndim > 2 else i].append(i)
     agreement = Agreement()
+    if all(x.size > 1 and np.array_equal(x.flat[1:], x.flat[:-1], True) for x in expected):
+        agreement.notes.append(
+            f"all values of each output are alike, so little was checked. {_ADVICE}"
+        )
     for numbers in tables.values():
         ours, theirs = (_as_table([x[i] for i in numbers], chooses) for x in (expected, actual))
         scales = [_scale(expected[i], tolerance, chooses) for i in numbers]
@@ -133,8 +138,7 @@ def _compare(
         )
     if tied:
         agreement.notes.append(
-            f"{tied} {counted} have tied scores, so only their scores could be compared. "
-            "Trained weights and a real input make a better check"
+            f"{tied} {counted} have tied scores, so only their scores could be compared. {_ADVICE}"
         )
     if lost > tied:
         agreement.notes.append(

@@ -1,12 +1,16 @@
 """Writing the formats that other programs read, and reading them back to check them."""
 
+import ctypes
+import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hybrid import onnx
 from hybrid.compiler.cpu.host import thread_count
+from hybrid.core.dtypes import bfloat16, is_bfloat16
 from hybrid.core.errors import MXNetError
 from hybrid.core.value import Shape
 from hybrid.formats import symbol_json, weights
@@ -17,6 +21,7 @@ from hybrid.shipping._examples import repeated
 from hybrid.shipping._original import Original, predict
 
 Verdict = tuple[str, Agreement]  # What read the files back, and what it found.
+_BFLOAT16 = 16  # ONNX's number for the type.
 
 
 def to_safetensors(block: Block, path: Path) -> Verdict:
@@ -121,7 +126,24 @@ class _Runtime:
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         names = [port.name for port in self._session.get_inputs()]
         try:
-            outputs = self._session.run(None, dict(zip(names, inputs, strict=True)))
+            outputs = self._session.run_with_ort_values(
+                None, dict(zip(names, map(_to_runtime, inputs), strict=True))
+            )
         except Exception as reason:
             raise ExportError(f"{self.name} cannot run the exported model: {reason}") from None
-        return list(map(np.atleast_1d, outputs))
+        return [np.atleast_1d(_from_runtime(output)) for output in outputs]
+
+
+def _to_runtime(array: np.ndarray) -> Any:
+    from onnxruntime import OrtValue
+
+    if is_bfloat16(array.dtype):  # Its NumPy interface knows only NumPy's own types.
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _BFLOAT16)
+    return OrtValue.ortvalue_from_numpy(array)
+
+
+def _from_runtime(value: Any) -> np.ndarray:
+    if value.element_type() != _BFLOAT16:
+        return np.array(value.numpy())
+    raw = ctypes.string_at(value.data_ptr(), 2 * math.prod(value.shape()))
+    return np.frombuffer(raw, bfloat16()).reshape(value.shape())

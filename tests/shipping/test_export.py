@@ -34,6 +34,17 @@ def test_onnx_runs_at_another_batch_size(net, tmp_path, rng):
     assert not net._active
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_onnx_of_16_bits_is_checked_in_its_own_type(dtype, net, tmp_path):
+    net.cast(dtype)
+    assert shipping.export(net, "onnx", tmp_path / "net.onnx", (2, 3)).error < 0.02
+
+
+def test_a_check_on_constant_outputs_gets_a_note(tmp_path):
+    (note,) = shipping.export(nn.HybridLambda("zeros_like"), "mxnet", tmp_path / "m", (2, 3)).notes
+    assert "little was checked" in note
+
+
 @pytest.mark.parametrize("out", ["net", "net-symbol.json"])
 def test_mxnet_files_load_again(out, net, tmp_path, rng):
     params, symbol = shipping.export(net, "mxnet", tmp_path / out, (1, 3)).files
