@@ -5,6 +5,7 @@ from hybrid.core.errors import user_line
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Origin, Spec, Value
 from hybrid.ndarray.ndarray import NDArray
+from hybrid.ndarray.storage import claim
 
 
 class Variable(Origin):
@@ -29,10 +30,17 @@ class Variable(Origin):
     def _zeros(self) -> Value:
         return p.full(self._spec.shape, 0, self._spec.dtype, self._ctx)
 
+    def _fits(self, grad: Value) -> bool:
+        old = self.grad._storage
+        is_alike = (old.value.shape, old.value.dtype) == (grad.shape, grad.dtype)
+        return is_alike and old.value.ctx is grad.ctx and not old.is_shared
+
     def deposit(self, grad: Value | None) -> None:
         grad = self._zeros() if grad is None else grad.with_origin(None)
         if self._grad is None:
             self._grad = NDArray._wrap(grad)
+        elif not self._adds and self._grad._window is None and self._fits(grad):
+            self._grad._storage.succeed(claim(grad))  # What `_write` comes to, in half the time.
         else:
             self._grad._write(self._grad._read() + grad if self._adds else grad)
         self.fresh = True

@@ -17,6 +17,7 @@ from hybrid.train.optimizer import Optimizer, create
 from hybrid.train.own_optimizers import OwnOptimizers
 from hybrid.train.ranks.lockstep import DISTRIBUTED_KVSTORES, Lockstep
 from hybrid.train.ranks.world import world
+from hybrid.train.repeating import Repeater
 from hybrid.train.snapshot import Snapshot, loading
 from hybrid.train.update import updating_together
 from hybrid.train.updater import Updater
@@ -69,6 +70,7 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = float(options.get("rescale_grad", 1.0))
         self._updaters = [Updater(self._optimizer, 0)]
+        self._repeater = Repeater(self._updaters[0])
         self._own = OwnOptimizers(self._params, self._optimizer)
         self._amp_loss_scaler: LossScaler | None = None
         has_peers = kind in DISTRIBUTED_KVSTORES and world().size > 1
@@ -145,6 +147,7 @@ class Trainer:
             snapshot.restore(self._optimizer)
             restore_own()
         self._updaters = [Updater(self._optimizer, position) for position in range(count)]
+        self._repeater = Repeater(self._updaters[0])
         for position, updater in enumerate(self._updaters):
             updater._recall(memories[position if len(memories) == count else 0])
 
@@ -203,9 +206,12 @@ class Trainer:
             if self._amp_loss_scaler is not None:
                 self._drop_overflowed_grads(self._amp_loss_scaler)
             leaders: list[Parameter] = []
+            self._repeater.begin_step()
             try:
                 with updating_together():
                     for index, param in self._trained():
+                        if self._repeater.update(index, param):
+                            continue
                         if not self._updates_once or len(param.list_data()) == 1:
                             self._update_each(index, param)
                         elif self._update_first(index, param):

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from hybrid.core.value import Shape, Spec, Value, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.ops.descent import Formula, run_widened
 from hybrid.symbol.trace import outside_trace
+from hybrid.train import lr_scheduler
 from hybrid.train.gpu_updates import Update, run_updates
 from hybrid.train.optimizer import Optimizer
 
@@ -30,7 +31,7 @@ _OVERRIDABLE = frozenset(
 )
 
 
-class _Recipe(NamedTuple):
+class Recipe(NamedTuple):
     """What an optimizer did to one weight on a CPU, which suits others of the same standing."""
 
     formula: Formula
@@ -42,8 +43,7 @@ class _Batch(threading.local):
     updates: list[Update] | None = None  # Those that wait for `updating_together` to end.
     is_open = False  # Whether the next formula may join them.
     narrow: NDArray | None = None
-    recipes: dict[Hashable, _Recipe]
-    last: _Recipe | None = None  # Of the latest update in place.
+    last: Recipe | None = None  # Of the latest update in place.
 
 
 _batch = _Batch()
@@ -63,14 +63,20 @@ def treats_weights_alike(optimizer: _Class) -> _Class:
     return optimizer
 
 
+def treats_alike(optimizer: Optimizer) -> bool:
+    schedule = optimizer.lr_scheduler  # A user's own may count how often it is called.
+    is_plain = schedule is None or type(schedule).__module__ == lr_scheduler.__name__
+    return type(optimizer) in _alike and is_plain and _OVERRIDABLE.isdisjoint(vars(optimizer))
+
+
 @contextmanager
 def updating_together() -> Iterator[None]:
     """Updates on a GPU may be put off until the end of the block, to share a launch."""
-    outer, _batch.updates, _batch.recipes = _batch.updates, [], {}
+    outer, _batch.updates = _batch.updates, []
     try:
         yield
     finally:
-        updates, _batch.updates, _batch.recipes = _batch.updates, outer, {}
+        updates, _batch.updates = _batch.updates, outer
         with outside_trace():
             run_updates(updates)
 
@@ -79,9 +85,6 @@ def update_weight(
     optimizer: Optimizer, index: Any, weight: NDArray, grad: NDArray, kept: Any
 ) -> None:
     """`optimizer.update_multi_precision`. It is put off only if no code can read its result."""
-    if _batch.updates is not None and _may_repeat(optimizer, weight):
-        _update_by_recipe(optimizer, index, weight, grad, kept)
-        return
     if (
         _batch.updates is None
         or weight.context.device_type != "gpu"
@@ -98,42 +101,6 @@ def update_weight(
         optimizer.update(index, weight, grad, kept)
     finally:
         _batch.is_open, _batch.narrow = False, None
-
-
-def _may_repeat(optimizer: Optimizer, weight: NDArray) -> bool:
-    return (
-        type(optimizer) in _alike
-        and weight._spec.ctx.device_type == "cpu"
-        and state.trace is None
-        and not optimizer._keeps_copy(weight)
-        and _OVERRIDABLE.isdisjoint(optimizer.__dict__)
-    )
-
-
-def _update_by_recipe(
-    optimizer: Optimizer, index: Any, weight: NDArray, grad: NDArray, kept: Any
-) -> None:
-    """For a small weight, working out the numbers takes much longer than the update."""
-    counts = optimizer._index_update_count
-    count = counts.get(index, optimizer.begin_num_update)
-    targets = [weight, *(kept if type(kept) is tuple else () if kept is None else (kept,))]
-    multipliers = optimizer._multiplier(index, "lr_mult"), optimizer._multiplier(index, "wd_mult")
-    standing = (
-        optimizer,
-        optimizer.rescale_grad,
-        count,
-        multipliers,
-        weight._spec.dtype,
-        len(targets),
-    )
-    recipe = _batch.recipes.get((standing, optimizer.num_update))
-    if recipe is not None and _run_recipe(recipe, grad, targets):
-        counts[index] = count + 1
-        return
-    _batch.last = None
-    optimizer.update(index, weight, grad, kept)
-    if _batch.last is not None:
-        _batch.recipes[standing, optimizer.num_update] = _batch.last
 
 
 def zeros_like(weight: NDArray) -> NDArray:
@@ -192,36 +159,38 @@ def _apply_in_place(
     formula: Formula, grad: NDArray, targets: Sequence[NDArray], numbers: Mapping[str, float]
 ) -> bool:
     """One kernel over the arrays' own memory. False, with nothing done, if they do not suit it."""
-    weight = targets[0]._spec
-    if weight.ctx.device_type != "cpu":
+    values = [array._read() for array in (grad, *targets)]
+    shape, ctx = values[1].shape, values[1].ctx
+    is_on_cpu = ctx.device_type == "cpu" and all(value.ctx is ctx for value in values)
+    if not is_on_cpu or values[0].shape != shape:
         return False
-    dtype = math_dtype(weight.dtype)
-    scalars = [_scalar(float(number), dtype, weight.ctx).data for number in numbers.values()]
-    recipe = _Recipe(formula, tuple(numbers), scalars)
-    if not _run_recipe(recipe, grad, targets):
+    arrays = [value.read() for value in values]
+    is_apart = len({array._storage for array in (grad, *targets)}) == len(values)
+    if not is_apart or not all(array.flags.carray for array in arrays):
         return False
+    dtype = math_dtype(values[1].dtype)
+    scalars = [_scalar(float(number), dtype, ctx).data for number in numbers.values()]
+    recipe = Recipe(formula, tuple(numbers), scalars)
+    if (run := kernel_for(recipe, values)) is None:
+        return False
+    run(scalars + arrays)
+    for target in targets:
+        target._storage.outdate()
     _batch.last = recipe
     return True
 
 
-def _run_recipe(recipe: _Recipe, grad: NDArray, targets: Sequence[NDArray]) -> bool:
-    weight = targets[0]._spec
-    arrays, specs, storages = list(recipe.scalars), [], set()
-    for given in (grad, *targets):
-        value = given._read()
-        if value.ctx is not weight.ctx or not (array := value.read()).flags.carray:
-            return False
-        arrays.append(array)
-        specs.append((value.shape, value.dtype))
-        storages.add(given._storage)
-    if len(storages) < len(specs) or specs[0][0] != weight.shape:
-        return False
-    if (run := _in_place(recipe.formula, recipe.names, *specs)) is None:
-        return False
-    run(arrays)
-    for target in targets:
-        target._storage.outdate()
-    return True
+def take_last_recipe() -> Recipe | None:
+    """That of this thread's latest update in place, if there was one since the last call."""
+    recipe, _batch.last = _batch.last, None
+    return recipe
+
+
+def kernel_for(
+    recipe: Recipe, values: Sequence[Value]
+) -> Callable[[Sequence[Array]], object] | None:
+    """It takes the scalars, and then the arrays of a gradient, a weight and its state."""
+    return _in_place(recipe.formula, recipe.names, *[(x.shape, x.dtype) for x in values])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -39,3 +39,49 @@ def test_a_trainer_gives_each_weight_the_step_that_it_would_get_alone(rng, name)
         trainer.step(1, ignore_stale_grad=True)
     for param, expected in zip(params, copies, strict=True):
         assert_array_equal(param.data().asnumpy(), expected.asnumpy())
+
+
+def test_steps_follow_every_change_between_them():
+    params = [gluon.Parameter(f"w{i}", shape=(2,), init="zeros") for i in range(2)]
+    for param in params:
+        param.initialize()
+    trainer, last = gluon.Trainer(params, "sgd", {"learning_rate": 1}), params[-1]
+
+    def moved():
+        before = last.data().asnumpy()[0]
+        with autograd.record():
+            losses = [param.data() * 1 for param in params]
+        autograd.backward(losses)
+        trainer.step(1)
+        return before - last.data().asnumpy()[0]
+
+    changes = [
+        (lambda: None, 1),
+        (lambda: last.set_data(nd.ones(2)), 1),
+        (lambda: trainer.set_learning_rate(2), 2),
+        (lambda: setattr(last, "lr_mult", 2), 4),
+        (lambda: setattr(last, "lr_mult", 1), 2),
+        (lambda: last.data().attach_grad(), 2),
+        (lambda: last.cast("float64"), 2),
+        (lambda: last.cast("float32"), 2),
+        (lambda: last.reset_ctx(mx.cpu(1)), 2),
+        (lambda: setattr(last, "optimizer", ("sgd", {"learning_rate": 8})), 8),
+        (lambda: setattr(last, "optimizer", None), 2),
+    ]
+    for change, expected in changes:
+        change()
+        assert [moved() for _ in range(3)] == [expected] * 3
+
+
+def test_a_backward_pass_after_a_step_finds_the_weights_overwritten():
+    net, x = gluon.nn.Dense(2, in_units=2), nd.ones((1, 2))
+    net.initialize()
+    trainer = gluon.Trainer([net.bias, net.weight], "adam")
+    x.attach_grad()
+    for _ in range(3):
+        with autograd.record():
+            y, late = net(x), net(x)
+        y.backward()
+        trainer.step(1)
+        with pytest.raises(mx.MXNetError, match="overwritten"):
+            late.backward()
