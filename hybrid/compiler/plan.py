@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 from numpy.lib.stride_tricks import as_strided
@@ -12,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from hybrid.compiler import profile, settings
 from hybrid.compiler.backend import Backend
 from hybrid.compiler.cpu import CpuBackend, NoCompilerError
+from hybrid.compiler.cpu.executable import CpuExecutable
 from hybrid.compiler.cuda import CudaBackend
 from hybrid.compiler.hoist import Hoisted
 from hybrid.compiler.kernel import Kernel
@@ -27,7 +29,7 @@ from hybrid.core.dispatch import Kind, apply
 from hybrid.core.errors import NotCompiledError, NotCompiledWarning, user_line
 from hybrid.core.graph import Graph, Node, without_collection
 from hybrid.core.state import Modes
-from hybrid.core.value import Shape, Value
+from hybrid.core.value import Shape, Value, Version
 
 __all__ = ["NumpyPlan", "Plan", "Request", "compile_plan", "lift_checks", "row_major"]
 
@@ -119,6 +121,8 @@ class _CompiledPlan(Plan):
         self._passed = (call, once) if lineage.active.lineage and call.layout else None
         self._executable, self._reads, self._kernels = call.executable, call.reads, call.kernels
         self._public = len(graph.outputs) - request.private_outputs
+        if isinstance(call.executable, CpuExecutable):
+            call.executable.free_together(self._public)
         self.private_strides = call.private_strides
         self.arena_size, self.most_alive = call.executable.arena_size, call.executable.most_alive
         earlier = once.executable.sources if once else []
@@ -157,12 +161,13 @@ class _CompiledPlan(Plan):
             timings += profile.just_ended(self.kernels, seconds)
         else:
             results = self._executable(arrays)
-        # A private output keeps its flat array, whose layout only the next plan knows.
-        ctx, public = self._ctx, self._public
-        return [
-            Value(n.shape, n.dtype, ctx, array.reshape(n.shape) if i < public else array)
-            for i, (n, array) in enumerate(zip(self.graph.outputs, results, strict=True))
+        ctx, pairs = self._ctx, zip(self.graph.outputs, results, strict=True)
+        public = [
+            Value(n.shape, n.dtype, ctx, x.reshape(n.shape)) for n, x in islice(pairs, self._public)
         ]
+        # A private output keeps its flat array, whose layout only the next plan knows.
+        unchanging = Version()
+        return public + [Value(n.shape, n.dtype, ctx, x, unchanging) for n, x in pairs]
 
     def bind(
         self, inputs: Sequence[Value], free: int

@@ -2,15 +2,19 @@
 
 Nothing fuses across a cut, and each piece is a native call of its own. So a graph is cut only if
 that spares most of its compile time, and never if it has convolutions, whose layout a cut loses.
+A loop that trains a weight stays whole for longer, since its gradient is then one product.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hybrid.compiler import settings
 from hybrid.compiler.function import Function
 from hybrid.compiler.plan import Plan
+from hybrid.core import primitives as p
 from hybrid.core.context import Context
+from hybrid.core.dispatch import Kind
 from hybrid.core.graph import Graph, Node
 from hybrid.core.value import Value
 
@@ -18,6 +22,8 @@ _FEWEST_NODES = 4096
 _SHORTEST_PIECE = 256
 _MATCHED = 64  # A cut is made where this many steps look like the first ones of the piece.
 _LEAST_GAIN = 3
+_LONGEST_WHOLE_LOOP = 32768
+_FEWEST_TURNS = 16
 
 
 class _Piece(NamedTuple):
@@ -51,7 +57,8 @@ class Chain:
 def compile_function(
     graph: Graph, ctx: Context, tracked: Sequence[bool], stable: Mapping[int, Any], **options: Any
 ) -> Function | Chain:
-    pieces = _cut(graph) if settings.is_enabled("repeats") else None
+    may_cut = settings.is_enabled("repeats") and not (any(tracked) and _is_trained_loop(graph))
+    pieces = _cut(graph) if may_cut else None
     if pieces is None:
         return Function(graph, ctx, tracked, stable=stable, **options)
     is_tracked = dict(zip(graph.inputs, tracked, strict=True))
@@ -66,6 +73,19 @@ def compile_function(
         links.append((piece, functions[key].with_owners(own)))
         is_tracked.update(zip(piece.outputs, map(bool, functions[key].sources), strict=True))
     return Chain(graph, ctx, links)
+
+
+def _is_trained_loop(graph: Graph) -> bool:
+    if not _FEWEST_NODES <= len(graph.nodes) < _LONGEST_WHOLE_LOOP:
+        return False
+    shown: dict[Node, Node] = {}  # What each view shows all of.
+    turns: Counter[Node] = Counter()
+    for node in graph.nodes:
+        if node.kind is Kind.VIEW and not isinstance(node.primitive, p.Slice):
+            shown[node] = shown.get(node.inputs[0], node.inputs[0])
+        elif node.recorded and isinstance(node.primitive, p.Matmul):
+            turns.update(shown.get(factor, factor) for factor in node.inputs)
+    return max(turns.values(), default=0) >= _FEWEST_TURNS
 
 
 def _cut(graph: Graph) -> list[_Piece] | None:

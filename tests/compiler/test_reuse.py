@@ -101,7 +101,11 @@ def test_a_deep_chain_is_compiled_as_a_few_pieces(small_pieces, passes, ctx, rng
         assert_allclose(actual, wanted, rtol=1e-3, atol=1e-5)
 
 
-def test_pieces_of_an_unrolled_cell_share_its_weights(small_pieces, rng):
+@pytest.mark.parametrize("longest_whole", [0, 10_000])
+def test_pieces_of_an_unrolled_cell_share_its_weights(
+    small_pieces, passes, monkeypatch, rng, longest_whole
+):
+    monkeypatch.setattr(repeats, "_LONGEST_WHOLE_LOOP", longest_whole)
     layer, x = mx.gluon.rnn.RNN(3, activation="tanh"), nd.array(rng.normal(size=(80, 2, 3)))
     layer.initialize(mx.init.Normal(0.5))
     results = []
@@ -113,6 +117,7 @@ def test_pieces_of_an_unrolled_cell_share_its_weights(small_pieces, rng):
         results.append([y.asnumpy(), layer(x).asnumpy(), layer.l0_h2h_weight.grad().asnumpy()])
     for actual, wanted in zip(*results, strict=True):
         assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
+    assert (max(passes) > 400) == bool(longest_whole)  # Training may keep the loop in one plan.
 
 
 def test_repeated_predictions_see_every_change(rng):

@@ -7,7 +7,7 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -141,6 +141,30 @@ def maker(size: int, dtype: DType) -> Callable[[], np.ndarray]:
     if nbytes < _WORTH_REUSING:
         return lambda: _aligned(nbytes).view(dtype)
     return lambda: np.asarray(_Lease(nbytes)).view(dtype)
+
+
+def joint_maker(arrays: Sequence[tuple[int, DType]]) -> Callable[[], list[np.ndarray]]:
+    """The same for arrays of these sizes and types that are freed together.
+
+    The small ones are cut from one block, which is many times as quick as aligning each.
+    """
+    starts: list[int | None] = []
+    end = 0
+    for size, dtype in arrays:
+        nbytes = size * dtype.itemsize
+        starts.append(end if nbytes < _WORTH_REUSING else None)
+        if (
+            nbytes < _WORTH_REUSING
+        ):  # An odd number of lines, or all would want the same cache sets.
+            end += round_up(nbytes, ALIGNMENT) | ALIGNMENT
+    new_block = maker(max(end, _WORTH_ALIGNING), np.dtype(np.uint8))
+    parts = [(*array, start, maker(*array)) for array, start in zip(arrays, starts, strict=True)]
+
+    def make() -> list[np.ndarray]:
+        block = new_block().data
+        return [own() if at is None else np.ndarray(n, t, block, at) for n, t, at, own in parts]
+
+    return make
 
 
 class _Arena(threading.local):

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,12 +30,19 @@ class CpuExecutable:
         self._plan = base + table.start
         self._pack = struct.Struct(f"{3 + table.inputs + len(table.allocated)}P").pack
         self._makers = [allocator.maker(size, dtype) for size, dtype in table.allocated]
+        self._make_rest: Callable[[], list[np.ndarray]] = list
+
+    def free_together(self, first: int) -> None:
+        """Promise that no output from `first` on outlives the others, so they may share memory."""
+        if first < self.table.outputs == len(self.table.allocated):
+            self._makers = self._makers[:first]
+            self._make_rest = allocator.joint_maker(self.table.allocated[first:])
 
     def __call__(
         self, inputs: Sequence[np.ndarray], given: Sequence[np.ndarray] = (), clock: int = 0
     ) -> list[np.ndarray]:
         table = self.table
-        arrays = [*given, *[make() for make in self._makers[len(given) :]]]
+        arrays = [*given, *[make() for make in self._makers[len(given) :]], *self._make_rest()]
         # The runner reads each array's address itself: asking NumPy costs more than a small plan.
         memory = allocator.arena(table.working_size)
         self._run(self._pack(self._plan, memory, clock, *map(id, inputs), *map(id, arrays)))

@@ -10,6 +10,7 @@ from hybrid.core.graph import Graph, Node, node_of
 
 _FLIP = p.Transpose((0, 2, 1))
 _LEAST_DEPTH = 64  # Of a product that gains from laying out both factors block by block.
+_LONG_COLUMN = 64
 
 
 def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
@@ -26,6 +27,8 @@ def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
             is_over_rows = a.primitive == _FLIP and b.primitive != _FLIP and batch == 1
             if is_over_rows and depth >= _LEAST_DEPTH and node.inputs[1] not in stable:
                 return _as_filter_gradient(a.inputs[0], b)
+            if b.shape[2] == 1 and a.shape[1] >= _LONG_COLUMN:
+                return _left_unfused(node.on(inputs))
         return node.on(inputs)
 
     return graph.map(convert)
@@ -37,10 +40,17 @@ def _outer_product(a: Node, b: Node) -> Node:
     return node_of(p.add, node_of(p.mul, a, b), zero)
 
 
+def _left_unfused(column: Node) -> Node:
+    """A hook's vectors run along rows, here of one element. Fusion cannot see through a slice."""
+    return node_of(p.Slice(p.whole(column.shape)), column)
+
+
 def _as_filter_gradient(y: Node, x: Node) -> Node:
     """y.T @ x, as a dense weight's gradient is. That template reads rows whole, and threads
     divide its sum, where the packed one would step down the columns of y.
     """
+    if x.shape[2] == 1 < y.shape[2]:  # Vectors run along the result's rows.
+        return node_of(_FLIP, _as_filter_gradient(x, y))
     images = (node_of(p.Reshape((*factor.shape[1:], 1)), factor) for factor in (x, y))
     filters = node_of(p.ConvFilterGrad(one_tap((1,)), 1), *images)
     return node_of(p.Reshape((1, y.shape[2], x.shape[2])), filters)
