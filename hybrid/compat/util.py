@@ -50,7 +50,8 @@ def get_cuda_compute_capability(ctx: Context) -> int:
     """Such as 80 for version 8.0."""
     if ctx.device_type != "gpu":
         raise ValueError(f"only a GPU has a compute capability, got {ctx}")
-    return int(array_module(ctx).cuda.Device(ctx.device_id).compute_capability)
+    with computing_on(ctx):
+        return int(array_module(ctx).cuda.Device(ctx.device_id).compute_capability)
 
 
 def is_np_array() -> bool:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from hybrid.core.errors import MXNetError
-from hybrid.core.streams import capture_lock, link_to
+from hybrid.core.streams import capture_lock, download, link_to
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array.
 
@@ -92,7 +92,7 @@ def set_default_context(ctx: Context) -> None:
     _defaults.stack[-1:] = [Context(ctx)]
 
 
-_HOST = cpu()
+_HOST, _FIRST_GPU = cpu(), gpu()
 _gpus_in_use: set[Context] = set()
 
 
@@ -138,7 +138,11 @@ def computing_on(ctx: Context) -> AbstractContextManager[Any]:
     """The scope in which `ctx`'s array library is called."""
     if ctx.device_type == "cpu":
         return np.errstate(all="ignore")  # NaN and infinity are results, as in compiled code.
-    device: AbstractContextManager[Any] = array_module(ctx).cuda.Device(ctx.device_id)
+    cuda = array_module(ctx).cuda
+    if _FIRST_GPU not in _gpus_in_use and not cuda.driver.ctxGetCurrent():
+        # The scope's end would go back to device 0, and that alone takes memory there.
+        cuda.Device(ctx.device_id).use()
+    device: AbstractContextManager[Any] = cuda.Device(ctx.device_id)
     return device
 
 
@@ -153,11 +157,11 @@ def to_device(host: np.ndarray, ctx: Context) -> Array:
 def to_host(array: Array, ctx: Context) -> np.ndarray:
     """A row-major copy in NumPy."""
     with computing_on(ctx):
-        return np.array(array, order="C") if ctx.device_type == "cpu" else np.asarray(array.get())
+        return np.array(array, order="C") if ctx.device_type == "cpu" else download(array)
 
 
 def wait_for_devices() -> None:
     """Wait until every GPU has finished its queued work. The CPU has no queue."""
     for ctx in tuple(_gpus_in_use):
-        with capture_lock:
+        with capture_lock, computing_on(ctx):
             array_module(ctx).cuda.Device(ctx.device_id).synchronize()

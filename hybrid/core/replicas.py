@@ -12,6 +12,7 @@ from hybrid.core.context import Array
 from hybrid.core.dispatch import apply
 from hybrid.core.errors import MXNetError, user_line
 from hybrid.core.state import state
+from hybrid.core.streams import download
 from hybrid.core.value import Shaped, Spec, Value
 
 
@@ -109,7 +110,7 @@ class AllSum(p.Opaque):
                 "parallel_apply(block, shards, sync=True) or under mpiexec, and use only the "
                 f"results that it returns (at {user_line()})"
             )
-        part = inputs[0] if xp is np else inputs[0].get()
+        part = inputs[0] if xp is np else download(inputs[0])
         if (shard := state.shard) is None:
             return xp.asarray(self.over_ranks(part, threads=1))
         return xp.asarray(shard.team.sum(shard.number, self, part))

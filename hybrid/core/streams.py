@@ -3,6 +3,8 @@
 import functools
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +41,10 @@ class Link:
     def upload(self, host: np.ndarray) -> Any:
         """A copy of `host` as it is now. A large one travels while the device still computes."""
         cupy = self._cupy
-        if not host.ndim or not host.size:
-            return cupy.array(host)  # One number goes as the argument of a kernel.
+        if not host.size:
+            return cupy.empty(host.shape, host.dtype)
+        if not host.ndim:  # It goes as a kernel's argument. `cupy.array` would make 0.0 of -0.0.
+            return cupy.full((), host[()], host.dtype)
         stream = cupy.cuda.get_current_stream()
         if host.nbytes > _HUGE:
             result = cupy.array(host)
@@ -54,7 +58,7 @@ class Link:
             oldest.end.synchronize()
         pinned = self._pinned(host)
         # The pool may give `result` memory that queued work still uses, so the copy lands apart.
-        with self._stream:
+        with queuing_on(cupy, self._stream):
             landing = cupy.empty(host.nbytes, np.uint8)
         landing.data.copy_from_host_async(pinned.ptr, host.nbytes, self._stream)
         stream.wait_event(mark(cupy, self._stream))
@@ -90,6 +94,21 @@ class Link:
 def link_to(cupy: Any, device_id: int) -> Link:
     with cupy.cuda.Device(device_id):
         return Link(cupy)
+
+
+@contextmanager
+def queuing_on(cupy: Any, stream: Any) -> Iterator[Any]:
+    """As `with stream:`, whose end would forget a stream that the user chose by `use()`."""
+    outer = cupy.cuda.get_current_stream()
+    try:
+        yield stream.use()
+    finally:
+        outer.use()
+
+
+def download(array: Any) -> np.ndarray:
+    """A row-major copy. Left to rearrange it, `get` would do so under `with stream:`."""
+    return np.asarray(array.astype(array.dtype, order="C", copy=False).get())
 
 
 def mark(cupy: Any, stream: Any) -> Any:

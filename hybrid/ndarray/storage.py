@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybrid.core import lineage
-from hybrid.core.context import Array, computing_on
+from hybrid.core.context import Array, array_module, computing_on
 from hybrid.core.state import Modes, state
 from hybrid.core.value import Origin, Shape, Value, Version
 from hybrid.ops.registry import OPERATORS, Attributes, Operator
@@ -80,8 +80,12 @@ class Storage:
 
     def overwrite(self, offset: int, shape: Shape, index: Any, update: Value) -> None:
         with self.editing(offset, shape) as stretch:
-            if update.size:
-                stretch[index] = update.read()
+            if not update.size:
+                return
+            source, ctx = update.read(), update.ctx
+            if ctx.device_type == "gpu" and array_module(ctx).may_share_memory(stretch, source):
+                source = source.copy()  # CuPy may use cudaMemcpy, which allows no overlap.
+            stretch[index] = source
 
     def replace(self, new: Value) -> None:
         """Hold `new`, at its own place on the tape. The old value stays whole if it can."""

@@ -11,7 +11,7 @@ import numpy as np
 from hybrid.compiler.cpu.host import thread_count
 from hybrid.compiler.cuda.source import ENTRY, OPTIONS
 from hybrid.core.context import Array, Context, array_module, computing_on
-from hybrid.core.streams import capture_lock, link_to, mark
+from hybrid.core.streams import capture_lock, link_to, mark, queuing_on
 
 _PER_THREAD_STREAM = 2  # One handle, which means a different stream in each thread.
 
@@ -30,7 +30,8 @@ class Device:
 
     def __init__(self, ctx: Context) -> None:
         self.ctx, self.cupy = ctx, array_module(ctx)
-        self.link = link_to(self.cupy, ctx.device_id)
+        with computing_on(ctx):
+            self.link = link_to(self.cupy, ctx.device_id)
         self._lock, self._build_lock = threading.Lock(), threading.Lock()
         self._kernels: dict[str, Any] = {}
         self._shared_bytes: dict[str, int] = {}
@@ -67,7 +68,10 @@ class Device:
 
     def capture(self, launch: Callable[[], None]) -> Any:
         """The kernels that `launch` launches, as a graph for any stream. None of them runs."""
-        with capture_lock, self.cupy.cuda.Stream(non_blocking=True) as stream:
+        with (
+            capture_lock,
+            queuing_on(self.cupy, self.cupy.cuda.Stream(non_blocking=True)) as stream,
+        ):
             stream.begin_capture()
             try:
                 launch()

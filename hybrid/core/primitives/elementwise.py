@@ -249,7 +249,15 @@ def _divide(xp: Any, a: Array, b: Array) -> Array:
     if is_inexact(a.dtype):
         return a / b
     safe = xp.where(b == 0, xp.ones((), b.dtype), b)
-    return xp.where(b == 0, b, (a - xp.fmod(a, safe)) // safe)
+    was_rounded_down = (a % safe != 0) & ((a < 0) != (b < 0))  # CuPy's fmod goes through float64.
+    return xp.where(b == 0, b, a // safe + was_rounded_down)
+
+
+def _modulo(xp: Any, a: Array, b: Array) -> Array:
+    if xp is np or not is_float(a.dtype):
+        return xp.where(b == 0, b, xp.mod(a, b))
+    rest = xp.where(b == 0, b, xp.fmod(a, b))  # CuPy's own mod rounds the quotient first.
+    return xp.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
@@ -287,7 +295,7 @@ div = Formula(
 mod: Formula = Formula(
     "mod",
     "modulo{f}({0}, {1})",
-    lambda xp, a, b: xp.where(b == 0, b, xp.mod(a, b)),
+    _modulo,
     [lambda g, out, a, b: g, lambda g, out, a, b: -g * floor(a / b)],
     c_for_integers="modulo_integers({0}, {1})",
     cheap=False,

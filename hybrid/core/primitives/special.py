@@ -45,7 +45,10 @@ def _on_arrays(on_host: Callable[[float], float], in_cupy: str) -> Callable[[Any
     return function
 
 
-compute_lgamma = _on_arrays(_lgamma, "gammaln")
+def compute_lgamma(xp: Any, x: Array) -> Array:
+    # At minus infinity, CuPy's has the opposite sign to C's.
+    return _on_arrays(_lgamma, "gammaln")(xp, xp.where(x == -math.inf, -x, x))
+
 
 lgamma = e.Formula(
     "lgamma", "lgamma{f}({0})", compute_lgamma, [lambda g, out, x: g * digamma(x)], cheap=False

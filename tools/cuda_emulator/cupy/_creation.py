@@ -95,7 +95,10 @@ def array(
     if copy is False:
         raise ValueError("copy=False, but making this array needs a copy")
     with np.errstate(all="ignore"):
-        return upload(np.asarray(host, dtype), order)
+        result = upload(np.asarray(host, dtype), order)
+    if not (result.ndim or isinstance(obj, ndarray)):
+        result.fill(host)
+    return result
 
 
 def asarray(

@@ -141,6 +141,9 @@ class ndarray:
     # ---- Transfers, which work whichever device is current
 
     def get(self, *, order: Any = "C", out: HostArray | None = None) -> HostArray:
+        if out is None and order == "C" and not self.flags.c_contiguous:
+            with cupy.cuda.get_current_stream():  # As in CuPy, where it undoes a stream's `use()`.
+                return self._awaited().copy(order)
         if out is None:
             return self._awaited().copy(order)
         self._check_transfer(out)
@@ -285,9 +288,12 @@ class ndarray:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = self._host_key(key)
+        is_slice = not any(isinstance(part, np.ndarray) for part in key)
         if isinstance(value, ndarray):
             value = contents(value)
-        elif not any(isinstance(part, np.ndarray) for part in key):
+            if is_slice and _is_overlapping_memcpy(self._layout[key], value):
+                raise RuntimeError("CuPy would use cudaMemcpyAsync, for which overlap is undefined")
+        elif is_slice:
             # CuPy uploads a host value for an array index, but for a slice it only fills.
             self[key].fill(value)
             return
@@ -309,6 +315,8 @@ class ndarray:
             value = contents(value)
         if not (is_scalar(value) or (isinstance(value, np.ndarray) and value.ndim == 0)):
             raise ValueError(f"a non-scalar {type(value).__name__} cannot be used for fill")
+        if value == 0 and self.flags.c_contiguous:
+            value = 0  # CuPy clears the bytes, even for -0.0.
         with np.errstate(all="ignore"):
             contents(self)[...] = value
 
@@ -431,6 +439,17 @@ def compute(function: Callable[..., Any], *args: Any, out: Any = None, **kwargs:
             return upload(np.asarray(function(*args, **kwargs)))
         function(*args, out=contents(out), **kwargs)
     return require_array(out)
+
+
+def _is_overlapping_memcpy(target: HostArray, source: HostArray) -> bool:
+    """Other assignments go through a ufunc, which copies a source that overlaps."""
+    target, source = target.squeeze(), source.squeeze()
+    return (
+        (target.shape, target.strides, target.dtype) == (source.shape, source.strides, source.dtype)
+        and target.flags.c_contiguous
+        and target.ctypes.data != source.ctypes.data
+        and np.may_share_memory(target, source)
+    )
 
 
 def _host_index(index: Any) -> Any:

@@ -23,6 +23,7 @@ __all__ = [
     "flip",
     "matmul",
     "max",
+    "may_share_memory",
     "mean",
     "min",
     "moveaxis",
@@ -116,6 +117,10 @@ def where(condition: ndarray, x: Any, y: Any) -> ndarray:
 
 def matmul(x1: ndarray, x2: ndarray, /, *, out: ndarray | None = None) -> ndarray:
     return compute(np.matmul, contents(x1), contents(x2), out=out)
+
+
+def may_share_memory(a: ndarray, b: ndarray) -> bool:
+    return np.may_share_memory(require_array(a)._layout, require_array(b)._layout)
 
 
 def take_along_axis(a: ndarray, indices: ndarray, axis: int | None) -> ndarray:

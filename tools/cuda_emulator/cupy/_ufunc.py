@@ -76,6 +76,13 @@ def floored_remainder(x: HostArray, y: HostArray) -> Any:
     return (dividend - product).astype(x.dtype)
 
 
+def truncated_remainder(x: HostArray, y: HostArray) -> Any:
+    """Integers go through float64, which rounds those past 2^53."""
+    if x.dtype.kind not in "iu":
+        return np.fmod(x, y)
+    return np.where(y == 0, 0, np.fmod(x, y, dtype=np.float64)).astype(x.dtype)
+
+
 def total_power(base: HostArray, exponent: HostArray) -> Any:
     """A kernel cannot raise, so a negative power of an integer is truncated towards zero."""
     if base.dtype.kind != "i":

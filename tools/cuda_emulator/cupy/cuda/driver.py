@@ -1,6 +1,12 @@
-"""The error of a failed launch or kernel look-up."""
+"""The thread's context, and the error of a failed launch or kernel look-up."""
 
-__all__ = ["CUDADriverError"]
+from . import runtime
+
+__all__ = ["CUDADriverError", "ctxGetCurrent"]
+
+
+def ctxGetCurrent() -> int:
+    return runtime.getDevice() + 1 if runtime._current.has_context else 0
 
 
 class CUDADriverError(RuntimeError):

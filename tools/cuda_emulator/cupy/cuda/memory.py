@@ -33,6 +33,7 @@ class Memory:
         self.ptr = 0
         if size == 0:
             return
+        runtime.setDevice(self.device_id)  # Allocating needs a context.
         self._line = get_current_stream()._line
         if self._used[self.device_id] + size <= _hardware.MEMORY_BYTES:
             self.ptr = _queue.allocate(size)

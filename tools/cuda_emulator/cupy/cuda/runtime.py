@@ -42,9 +42,11 @@ class CUDARuntimeError(RuntimeError):
 
 class _Current(threading.local):
     device = 0
+    has_context = False
 
 
 _current = _Current()
+_with_context: set[int] = set()  # Each costs a real device hundreds of megabytes.
 
 
 def getDeviceCount() -> int:
@@ -56,7 +58,9 @@ def getDevice() -> int:
 
 
 def setDevice(device: int) -> None:
-    _current.device = _existing(device)
+    """From CUDA 12 on, this starts a context there."""
+    _current.device, _current.has_context = _existing(device), True
+    _with_context.add(_current.device)
 
 
 def getDeviceProperties(device: int) -> dict[str, Any]:

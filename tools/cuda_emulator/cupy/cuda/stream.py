@@ -71,14 +71,15 @@ class Stream:
 
     def __enter__(self) -> "Stream":
         device = runtime.getDevice()
-        outer = _current.streams[device]
         self.use()
-        _current.outer.append((device, outer))
+        _current.entered.append((device, self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        device, outer = _current.outer.pop()
-        _current.streams[device] = outer
+        """Goes back to the enclosing `with`, and so forgets any `use()`."""
+        device, _ = _current.entered.pop()
+        outer = (stream for own, stream in reversed(_current.entered) if own == device)
+        _current.streams[device] = next(outer, Stream.null)
 
     def use(self) -> "Stream":
         device = runtime.getDevice()
@@ -149,7 +150,7 @@ Stream.null = Stream(null=True)
 class _Current(threading.local):
     def __init__(self) -> None:
         self.streams = [Stream.null] * _hardware.DEVICE_COUNT
-        self.outer: list[tuple[int, Stream]] = []
+        self.entered: list[tuple[int, Stream]] = []
 
 
 _current = _Current()

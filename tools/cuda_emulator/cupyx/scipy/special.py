@@ -24,7 +24,8 @@ def gamma(x: Any, /) -> ndarray:
 
 
 def gammaln(x: Any, /) -> ndarray:
-    return compute(_apply, _from_c("lgamma"), np.asarray(operand(x)))
+    lgamma = _from_c("lgamma")
+    return compute(_apply, lambda v: v if v == -math.inf else lgamma(v), np.asarray(operand(x)))
 
 
 def _from_c(name: str) -> Callable[[float], float]:
