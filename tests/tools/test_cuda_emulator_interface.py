@@ -106,8 +106,8 @@ def test_ufuncs_give_the_types_of_cupys_loops(interfaces):
     for path, function in functions.items():
         for loop in real.get(path, {}).get("loops", []):
             inputs, output = loop.split("->")
-            # CuPy lists loops for these that raise, or that do not compile.
-            if set(inputs) & set("?FDV"):
+            # CuPy lists loops for these that raise or do not compile. E is bfloat16, only stored.
+            if set(inputs) & set("?FDVE"):
                 continue
             result = function(*(cupy.ones(2, code) for code in inputs))
             assert result.dtype == np.dtype(output), (path, loop)
