@@ -2,7 +2,7 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,7 +35,10 @@ def export(
     """Convert a model, and check the result against it. A failure leaves no file."""
     with messages():
         opened = open_model(model, params, cpu_context(), needs_weights=True)
-        inputs = None
-        if to != "safetensors" or shape or dtype or input_files:
-            inputs = opened.inputs(shape, dtype, input_files)
-        say(shipping.export(opened.block, to.value, out, inputs=inputs, name=name, cpu=cpu))
+        given: dict[str, Any] = {}
+        if input_files:
+            given = {"inputs": opened.inputs(shape, dtype, input_files)}
+        elif to != "safetensors" or shape or dtype:
+            arrays = opened.inputs(shape, dtype, None)
+            given = {"shape": [x.shape for x in arrays], "dtype": [x.dtype for x in arrays]}
+        say(shipping.export(opened.block, to.value, out, **given, name=name, cpu=cpu))

@@ -51,7 +51,7 @@ def check(
         if output.size:
             tables[output.shape[:-1] if chooses and output.ndim > 2 else i].append(i)
     agreement = Agreement()
-    if all(x.size > 1 and np.array_equal(x.flat[1:], x.flat[:-1], True) for x in expected):
+    if is_blank(expected):
         agreement.notes.append(
             f"all values of each output are alike, so little was checked. {_ADVICE}"
         )
@@ -60,6 +60,11 @@ def check(
         scales = [_scale(expected[i], tolerance, chooses) for i in numbers]
         _compare(ours, theirs, np.concatenate(scales), tolerance, chooses, numbers, agreement)
     return agreement
+
+
+def is_blank(outputs: Sequence[np.ndarray]) -> bool:
+    """Whether each holds one value throughout, as when a detector has found nothing."""
+    return all(x.size > 1 and np.array_equal(x.flat[1:], x.flat[:-1], True) for x in outputs)
 
 
 def check_shapes(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> None:

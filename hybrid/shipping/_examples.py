@@ -1,7 +1,7 @@
 """The inputs on which a model is traced and checked."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from hybrid.nn.block import Block
 
 Shapes: TypeAlias = Sequence[int] | Sequence[Sequence[int]]
 Nest: TypeAlias = Any  # A call's (args, kwargs), with a `Slot` for each array.
+_PIXEL_RANGES = ((0, 1), (-2, 2), (0, 255))
+_PATCHES = 24
 
 
 def example_call(
@@ -50,6 +52,27 @@ def random_array(shape: Shape, dtype: DType, ctx: Context, seed: int) -> NDArray
         drawn = rng.random(shape) + 1j * rng.random(shape)
     array: NDArray = ndarray.array(drawn.astype(dtype), ctx, dtype)
     return array
+
+
+def patchworks(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
+    """Other inputs to try. A detector finds nothing in noise, but something among rectangles."""
+    rng = np.random.default_rng(0)
+    is_image = [x.ndim == 4 and is_float(x._spec.dtype) for x in arrays]
+    for low, high in _PIXEL_RANGES if any(is_image) else ():
+        yield [
+            ndarray.array(low + (high - low) * _patchwork(x.shape, rng), x.context, x._spec.dtype)
+            if replaced
+            else x
+            for x, replaced in zip(arrays, is_image, strict=True)
+        ]
+
+
+def _patchwork(shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    image = np.zeros(shape, np.float32)
+    for _ in range(_PATCHES):
+        rows, cols = (slice(*sorted(rng.integers(0, n + 1, 2))) for n in shape[2:])
+        image[..., rows, cols] = rng.random((*shape[:2], 1, 1))
+    return image
 
 
 def float_type_of(block: Block) -> DType:

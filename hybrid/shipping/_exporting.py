@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from hybrid.nn import Block
 from hybrid.shipping import _c_library, _files
-from hybrid.shipping._checking import ExportError
-from hybrid.shipping._examples import Shapes, example_call
+from hybrid.shipping._checking import ExportError, is_blank
+from hybrid.shipping._examples import Shapes, example_call, patchworks
 from hybrid.shipping._original import Original
 
 FORMATS = ("onnx", "c", "mxnet", "safetensors")
@@ -78,6 +79,7 @@ def export(
             checked_with, agreement = _files.to_safetensors(block, stage / out.name)
         else:
             original = Original(block, *example_call(block, shape, dtype, inputs))
+            original = _with_results(original) if inputs is None else original
             if to == "c":
                 checked_with, agreement = _c_library.to_c(original, stage, out, name, cpu)
             else:
@@ -86,6 +88,12 @@ def export(
         stale = _c_library.stale_files(stage, out) if to == "c" else []
         files = _move_in(stage, folder, stale)
     return Exported(tuple(files), checked_with, agreement.error, tuple(agreement.notes))
+
+
+def _with_results(original: Original) -> Original:
+    """The same model, on made-up inputs for which its outputs show something, if any do."""
+    others = (Original(original.block, original.nest, x) for x in patchworks(original.inputs))
+    return next((x for x in chain([original], others) if not is_blank(x.outputs)), original)
 
 
 @contextmanager

@@ -40,6 +40,14 @@ def test_onnx_of_16_bits_is_checked_in_its_own_type(dtype, net, tmp_path):
     assert shipping.export(net, "onnx", tmp_path / "net.onnx", (2, 3)).error < 0.02
 
 
+def test_a_model_that_is_blind_to_noise_is_checked_on_other_images(tmp_path):
+    def bright(F, x):
+        return F.relu(x - 1) * (2 if F is nd else 3)
+
+    with pytest.raises(shipping.ExportError, match="differs"):
+        shipping.export(nn.HybridLambda(bright), "mxnet", tmp_path / "m", (1, 3, 8, 8))
+
+
 def test_a_check_on_constant_outputs_gets_a_note(tmp_path):
     (note,) = shipping.export(nn.HybridLambda("zeros_like"), "mxnet", tmp_path / "m", (2, 3)).notes
     assert "little was checked" in note
