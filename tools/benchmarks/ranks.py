@@ -106,9 +106,9 @@ def _seconds(python: str, library: str, ranks: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--batch", type=int, default=16, help="on all ranks together")
+    parser.add_argument("--batch", type=int, default=32, help="on all ranks together")
     parser.add_argument("--size", type=int, default=224)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--torch", metavar="PYTHON", help="one that imports torch and hybrid")
     parser.add_argument("--library", help=argparse.SUPPRESS)
     parser.add_argument("--meeting", help=argparse.SUPPRESS)
