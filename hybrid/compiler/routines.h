@@ -2,7 +2,7 @@
 //
 // A team works on one item at a time: it is one thread on a CPU, and a block on a GPU. The back end
 // defines TEAM, MEMBER, SHARED, Call, meet, any_member and next_ticket; the scheduler defines
-// `real`, REAL_IS_FLOAT and ROUTINE. No result depends on the team's size or on timing.
+// `real`, REAL_IS_FLOAT, INPUTS and ROUTINE. No result depends on the team's size or on timing.
 
 typedef struct {
   Ref ref;
@@ -29,6 +29,7 @@ INLINE Index share(Index count, Index part, Index parts) { return count * part /
 
 // An item is a `block` of columns and one of `parts` runs of destinations. A member has columns and
 // destinations of its own and reads every index, so sums are made in order and with no atomics.
+// A third input holds a factor for each row of updates.
 INLINE void scatteradd(const Routine *step, Call call, Index item, Index *workspace) {
   const Index size = step->result.shape[1], cols = step->result.shape[2];
   const Index blocks = (cols + step->block - 1) / step->block, line = item / step->parts / blocks;
@@ -43,20 +44,25 @@ INLINE void scatteradd(const Routine *step, Call call, Index item, Index *worksp
   const Index update_row = step->first.steps[1], update_col = step->first.steps[2];
   const Index index_row = step->second.steps[1], index_col = step->second.steps[2];
   const Index count = low < high ? step->first.shape[1] : 0;
+  const real *scales = &ELEMENT(real, third, line, 0, 0);
+  const Index scale_row = step->third.steps[1];
   real *totals = &ELEMENT(real, result, line, 0, 0);
   for (Index to = low; to < high; to++)
     for (Index c = first; c < end; c += abreast) totals[to * cols + c] = 0;
   for (Index i = 0; i < count; i++, updates += update_row, indices += index_row) {
+    const real scale = INPUTS == 3 ? scales[i * scale_row] : 1;
     if (TEAM == 1 && index_col == 0 && update_col == 1) {
       if (*indices < low || *indices >= high) continue;
       real *row = totals + *indices * cols;
 #pragma omp simd
-      for (Index c = first; c < end; c++) row[c] += updates[c];
+      for (Index c = first; c < end; c++) row[c] += INPUTS == 3 ? updates[c] * scale : updates[c];
       continue;
     }
     for (Index c = first; c < end; c += abreast) {
       const Index to = indices[c * index_col];
-      if (to >= low && to < high) totals[to * cols + c] += updates[c * update_col];
+      if (to < low || to >= high) continue;
+      const real update = updates[c * update_col];
+      totals[to * cols + c] += INPUTS == 3 ? update * scale : update;
     }
   }
 }

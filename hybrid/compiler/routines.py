@@ -74,6 +74,7 @@ def schedule_routine(kernel: Kernel, team: int, teams_for: Callable[[float], int
     definitions = (
         f"typedef {TRAITS[x.dtype].stored} real;\n"
         f"#define REAL_IS_FLOAT {int(is_float(x.dtype))}\n#define ROUTINE {primitive.name}\n"
+        f"#define INPUTS {len(kernel.operands)}\n"
     )
     return Routine(definitions + read_source(_FILE), arguments, teams, workspace.buffer)
 

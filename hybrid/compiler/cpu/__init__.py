@@ -12,6 +12,7 @@ from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, t
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
 from hybrid.compiler.cpu.moments import merge_moments
 from hybrid.compiler.cpu.pairs import schedule_in_pairs
+from hybrid.compiler.cpu.scatters import scale_in_scatters
 from hybrid.compiler.cpu.select import Chooser, cheapest, select
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.cpu.table import Table, make_table
@@ -36,7 +37,7 @@ class CpuBackend:
 
     def select(self, graph: Graph, stable: Collection[int]) -> Graph:
         if settings.is_enabled("rewrite"):
-            graph = reform_products(merge_moments(graph), stable)
+            graph = reform_products(scale_in_scatters(merge_moments(graph)), stable)
         return select(select_contractions(graph, stable), stable, self._host, self._choose)
 
     def needs_adjacent_channels(self, template: Node) -> Iterable[int]:

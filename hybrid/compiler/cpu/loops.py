@@ -14,7 +14,7 @@ from hybrid.compiler.cpu.steps import (
     struct,
     task_count,
 )
-from hybrid.compiler.kernel import Body, Kernel
+from hybrid.compiler.kernel import Body, Fetch, Kernel
 from hybrid.compiler.memory import ceil_div
 from hybrid.compiler.routines import schedule_routine
 from hybrid.compiler.views import coalesce, new_view
@@ -22,6 +22,7 @@ from hybrid.core.dtypes import INT64
 
 _SHORT_ROW = 8  # A vector loop shorter than this is mostly overhead.
 _SHORT_REDUCED_ROW = 32
+_MOST_STREAMS = 16  # Strided stores to more places than this cost more than the gathers do.
 _ROUTINE = """
 void routine(const Routine *step, const Frame *frame, Index team) { run_team(step, frame, team); }
 """
@@ -31,8 +32,30 @@ def _work(body: Body) -> float:
     return math.prod(body.shape) * (len(body.views) + len(body.instructions)) / 16
 
 
+def _scattered_accesses(body: Body, axis: int) -> int:
+    """How many loads, gathers and stores would go element by element in a loop along `axis`."""
+    count = sum(view.strides[axis] not in (0, 1) for view in body.views)
+    varies = [True] * len(body.given) + [view.strides[axis] != 0 for view in body.loads]
+    for step in body.instructions:
+        count += isinstance(step.primitive, Fetch) and varies[step.operands[1]]
+        varies.append(any(varies[i] for i in step.operands))
+    return count
+
+
+def _loop_order(body: Body) -> tuple[int, ...]:
+    """Gathers of whole rows are vector loads along the row, which may outweigh a strided store."""
+    order = body.order
+    if not any(isinstance(step.primitive, Fetch) for step in body.instructions):
+        return order
+    moving = [axis for axis in reversed(order) if body.shape[axis] >= _SHORT_ROW]
+    best = min(moving, key=lambda axis: _scattered_accesses(body, axis), default=None)
+    if best is None or best == moving[0] or body.shape[best] > _MOST_STREAMS:
+        return order
+    return (*(axis for axis in order if axis != best), best)
+
+
 def elementwise_steps(body: Body) -> list[Step]:
-    *rows, cols = coalesce(body.shape, body.order, body.views)
+    *rows, cols = coalesce(body.shape, _loop_order(body), body.views)
     if rows and cols[0] < min(_SHORT_ROW, rows[-1][0]):
         rows[-1], cols = cols, rows[-1]
     loop, _ = loop_struct(body, rows or coalesce((), (), body.views), cols, "results")
