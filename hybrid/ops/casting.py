@@ -35,9 +35,9 @@ _BY_FAMILY = {
     **_each(Rule.WIDEST, "binary sampling"),
     **_each(
         Rule.SINGLE,
-        "reductions softmax normalization linalg factorizations signals",  # Long sums.
+        "reductions softmax normalization linalg factorizations signals hurst",  # Long sums.
         "heads ctc densities hawkes",  # Losses and likelihoods.
-        "boxes multibox proposals regions warped_regions warping",  # Coordinates.
+        "boxes multibox proposals regions warped_regions warping bilateral",  # Coordinates.
         "custom",  # The user's code was written for float32.
     ),
 }
@@ -48,7 +48,7 @@ _BY_NAME = {
         # A modest input gives a result that float16 cannot hold, or can only just tell apart.
         "exp expm1 sinh cosh tan gamma gammaln square reciprocal rsqrt rcbrt _rdiv_scalar",
         "broadcast_power _power _power_scalar _rpower_scalar _contrib_quadratic smooth_l1",
-        "broadcast_hypot _hypot _hypot_scalar cumsum",
+        "broadcast_hypot _hypot _hypot_scalar cumsum _hierarchical_softmax",
         "log log2 log10 log1p arcsin arccos arccosh arctanh erfinv",
         # They give or take positions, and float16 counts only to 2048.
         "topk argsort _contrib_arange_like _sample_multinomial",

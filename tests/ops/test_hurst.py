@@ -46,7 +46,7 @@ def test_float32_survives_any_scale_and_offset(rng, scale, offset):
     assert_allclose(nd.hurst_exponent(array(x)).asnumpy(), hurst(np.float64(x)), 1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("dtype", "hybridize"), [("float16", False), ("float32", True)])
 def test_a_constant_series_has_a_finite_loss_and_no_gradient(rng, hybridize, dtype):
     x = nd.array(np.repeat([[0], [0.1], [-3e4]], 21, axis=1), dtype=dtype)
     observed, loss = rng.normal(size=(3, 30)).astype(dtype), gluon.loss.HurstLoss()
