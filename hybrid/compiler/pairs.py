@@ -43,8 +43,13 @@ class _Complex(NamedTuple):
         return _interleaved(self.parts) if self.is_conjugated else self.stored
 
 
+# The first operand. Reading the second brings the two into one kernel, which writes whole pairs.
+_beside = p.Formula("pair", "{0}", lambda xp, x, other: x)
+
+
 def _interleaved(parts: Sequence[Value]) -> Value:
-    return p.concat([p.reshape(x, (*x.shape, 1)) for x in parts], parts[0].ndim)
+    x, y = parts
+    return p.concat([p.reshape(part, (*x.shape, 1)) for part in (x, _beside(y, x))], x.ndim)
 
 
 def _from_parts(real: Value, imaginary: Value) -> _Complex:

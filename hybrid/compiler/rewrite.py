@@ -11,10 +11,12 @@ import numpy as np
 
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Primitive
+from hybrid.core.dtypes import HALVES
 from hybrid.core.graph import Graph, Node, input_like, node_of
 
 Rule: TypeAlias = Callable[["Rewriter", Node], Node | None]  # None declines.
 _RULES: dict[type[Primitive], list[Rule]] = defaultdict(list)
+_LONG_VECTOR = 64
 
 
 class Rewriter:
@@ -103,9 +105,12 @@ def transpose_factors(build: Rewriter, node: Node) -> Node | None:
 
 @rule(p.Matmul)
 def multiply_and_sum(build: Rewriter, node: Node) -> Node | None:
-    """a @ b -> sum(a * b) for integers, which have no template."""
+    """a @ b -> sum(a * b) for integers, which have no template, and where it would stand idle."""
     a, b = node.inputs
-    if node.dtype.kind not in "iu":
+    shorter, longer = sorted(node.shape[1:])
+    is_thin = longer == 1 or (shorter == 1 and min(longer, a.shape[2]) >= _LONG_VECTOR)
+    is_packed_once = a in build.stable or b in build.stable
+    if node.dtype.kind not in "iu" and (not is_thin or is_packed_once or node.dtype in HALVES):
         return None
     rows, columns = build(p.Reshape((*a.shape, 1)), a), (b.shape[0], 1, *b.shape[1:])
     terms = build(p.mul, rows, build(p.Reshape(columns), b))

@@ -2,6 +2,7 @@
 
 import math
 
+from hybrid.compiler.cpu.contraction import Contraction
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.templates import PhasedConv, SplitFilterGrad
 from hybrid.compiler.views import Role
@@ -18,6 +19,8 @@ def count_flops(kernel: Kernel) -> int:
     if kernel.template is None:
         return fused
     primitive, x = kernel.template.primitive, kernel.template.inputs[0]
+    if isinstance(primitive, Contraction):
+        return fused + 2 * kernel.template.size * primitive.span
     if primitive.name == "matmul":
         return fused + 2 * kernel.template.size * x.shape[2]
     if isinstance(primitive, p.Pool | p.Unpool):

@@ -11,7 +11,7 @@ import numpy as np
 from hybrid import ndarray as nd
 from hybrid.compiler import compile_in_place
 from hybrid.core.context import Array, Context
-from hybrid.core.dtypes import DType, math_dtype
+from hybrid.core.dtypes import DType, is_complex, math_dtype
 from hybrid.core.errors import OperandError, user_line
 from hybrid.core.state import state
 from hybrid.core.value import Shape, Spec, Value, from_numpy
@@ -88,6 +88,7 @@ def update_weight(
     if (
         _batch.updates is None
         or weight.context.device_type != "gpu"
+        or is_complex(weight._spec.dtype)
         or getattr(optimizer.update, "__func__", None) not in _ending_in_formula
         or getattr(optimizer.update_multi_precision, "__func__", None)
         is not Optimizer.update_multi_precision

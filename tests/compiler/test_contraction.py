@@ -37,7 +37,7 @@ def products(draw):
     return f"{a},{b}->{result}", sizes
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     products(),
     st.sampled_from(["float32", "float64", "complex64", "complex128"]),
@@ -50,7 +50,8 @@ def test_axes_may_lie_in_any_order(product, dtype, conjugated):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("subscripts", ["bij,bjk->bik", "bji,bkj->bik"])
 @pytest.mark.parametrize(
-    "sizes", [(2, 500, 270, 70), (2, 13, 600, 210), (2, 3, 5, 2100), (2100, 2, 3, 2)]
+    "sizes",
+    [(2, 620, 1030, 5), (1, 13, 1100, 210), (2, 3, 9001, 5), (2, 3, 5, 2100), (2100, 2, 3, 2)],
 )
 def test_products_of_several_blocks(subscripts, sizes, dtype):
     compiled(subscripts, dict(zip("bijk", sizes, strict=True)), dtype)

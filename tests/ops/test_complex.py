@@ -269,8 +269,7 @@ def test_arrays_are_made_written_and_saved(tmp_path, ctx):
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_a_complex_weight_is_updated_as_two_real_ones(optimizer, rng):
-    ctx = mx.cpu()
+def test_a_complex_weight_is_updated_as_two_real_ones(optimizer, rng, ctx):
     start, slope = drawn(rng, (2, 3), np.complex64)
     results = []
     for weight, grad in [(start, slope), (start.view(np.float32), slope.view(np.float32))]:

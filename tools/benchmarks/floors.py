@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid.compiler.cpu.build import Unit, load_libraries
+from hybrid.compiler.cpu.contraction import Contraction
 from hybrid.compiler.cpu.host import find_host, thread_count
 from hybrid.compiler.cpu.select import PackedMatmul
 from hybrid.compiler.kernel import Kernel
@@ -64,6 +65,8 @@ def measure_machine() -> Machine:
 def count_flops(kernel: Kernel) -> float:
     """Of its products, by the algorithm that it uses. Winograd's transforms are not counted."""
     primitive = kernel.template and kernel.template.primitive
+    if isinstance(primitive, Contraction):
+        return 2 * math.prod(kernel.body.shape) * primitive.span
     if isinstance(primitive, PackedMatmul):
         return 2 * math.prod(kernel.body.shape) * kernel.operands[0].shape[2]
     if isinstance(primitive, PhasedConv):

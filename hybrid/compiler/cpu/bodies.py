@@ -9,6 +9,7 @@ from hybrid.compiler.cpu.moments import WideSum
 from hybrid.compiler.cpu.steps import Code, Data, source, struct
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.structs import Struct
+from hybrid.compiler.views import View
 from hybrid.core.dtypes import TRAITS, DType, is_float
 from hybrid.core.value import Shape
 
@@ -64,15 +65,16 @@ def loop_struct(
 ) -> tuple[Struct, Unit]:
     """A `Loop` over these coalesced axes, and the source of its body."""
     views, (width, col_strides) = body.views, cols
-    # Only whether a stride is 0, 1 or something else is fixed in the source.
-    kinds = tuple(stride if stride in (0, 1) else None for stride in col_strides)
+    # Only whether a stride is 0, 1, 2 or something else is fixed in the source.
+    kinds = tuple(stride if stride in (0, 1, 2) else None for stride in col_strides)
     if width == 1:
         kinds = (1,) * len(views)
     staged = _clashing_stores(body, rows[-1][1], col_strides) if tile == "results" else ()
-    key = (printer.signature(body), kinds, tile, staged)
+    follows = tuple(_view_before(views, i) if kind == 2 else None for i, kind in enumerate(kinds))
+    key = (printer.signature(body), kinds, follows, tile, staged)
     if key not in _units:
         prelude = source("body.h") + printer.read_source("scalar.h")
-        _units[key] = Unit(prelude + _print(body, kinds, tile, staged))
+        _units[key] = Unit(prelude + _print(body, kinds, follows, tile, staged))
     sizes = [view.buffer.itemsize for view in views]
     loop = struct(
         "runtime.h",
@@ -100,11 +102,23 @@ def _clashing_stores(body: Body, row_strides: Shape, col_strides: Shape) -> tupl
     )
 
 
+def _view_before(views: Sequence[View], i: int) -> int | None:
+    """The one that lies an element earlier, as a real part does. Together they fill vectors."""
+    earlier = views[i]._replace(offset=views[i].offset - 1)
+    return views.index(earlier) if earlier in views and views[i].offset % 2 else None
+
+
 def _total_type(dtype: DType) -> str:
     return "double" if is_float(dtype) else "long long"
 
 
-def _print(body: Body, kinds: Sequence[int | None], tile: Tile, staged: Sequence[int]) -> str:
+def _print(
+    body: Body,
+    kinds: Sequence[int | None],
+    follows: Sequence[int | None],
+    tile: Tile,
+    staged: Sequence[int],
+) -> str:
     """The stores to `staged` views wait in a block, which is then written column by column."""
     setup, row, column = [], [], []
     for i, (view, kind) in enumerate(zip(body.views, kinds, strict=True)):
@@ -124,7 +138,9 @@ def _print(body: Body, kinds: Sequence[int | None], tile: Tile, staged: Sequence
     def element(i: int) -> str:
         if i in staged:
             return _waiting(i)
-        offset = {0: "0", 1: "c", None: f"c * col_step{i}"}[kinds[i]]
+        offset = {0: "0", 1: "c", 2: "2 * c", None: f"c * col_step{i}"}[kinds[i]]
+        if (before := follows[i]) is not None:
+            i, offset = before, offset + " + 1"
         return f"p{i} + {offset}" if printer.is_counter(body, i) else f"p{i}[{offset}]"
 
     def given(i: int) -> str:

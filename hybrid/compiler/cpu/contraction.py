@@ -22,9 +22,14 @@ from hybrid.core.value import Shape, Shaped, Spec
 
 Groups = tuple[tuple[int, ...], ...]  # For each axis of a matrix product, the axes that make it up.
 
-_BLOCK_DEPTH = 256
+_DEEPEST_BLOCK = 1024
+_BLOCK_BYTES = 9 << 18  # Of a block of the first factor, and of the sums. Both may spill to L3.
 _LONGEST_BLOCK = 2048  # Its offsets should not crowd the numbers out of the cache.
+_LONG_SIDE = 128
+_SHORTEST_SPAN, _MOST_SPANS = 4096, 64
 _PANELS_WORTH_A_COPY = 3
+_DEPTH_WORTH_PREFETCHING = 16
+_LINE = 64  # As in product.h.
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,8 @@ class Contraction(Primitive):
     b: Groups  # Batch, depth, columns.
     result: Groups  # Batch, rows, columns.
     shape: Shape
-    conjugates: tuple[bool, bool] | None = None  # Set if the last groups end in pairs.
+    conjugates: tuple[bool, bool] | None  # Set if the last groups end in pairs.
+    span: int  # Each stretch of the depth this long has its own result, outside the batch.
     kind = Kind.TEMPLATE
     name = "matmul"
 
@@ -79,16 +85,30 @@ def _is_scattered(x: Node) -> bool:
     return any(own != list(range(own[0], own[0] + len(own))) for own in places if own)
 
 
+def _span(a: Node, b: Node) -> int:
+    """A deep product with few results would leave all threads but one with nothing to do."""
+    depth = math.prod(a.shape[2:])
+    spans = min(depth // _SHORTEST_SPAN, _MOST_SPANS)
+    is_narrow = math.prod((*a.shape[:2], *b.shape[2:])) <= _LONG_SIDE**2
+    return round_up(ceil_div(depth, spans), 64) if is_narrow and spans > 1 else depth
+
+
 def _contraction(a: Node, b: Node, conjugates: tuple[bool, bool] | None) -> Node:
-    shape = (*a.shape[:2], *b.shape[2:])
+    span, shape = _span(a, b), (*a.shape[:2], *b.shape[2:])
+    spans = ceil_div(math.prod(a.shape[2:]), span)
     (a, of_a), (b, of_b) = _before_merging(a), _before_merging(b)
     of_result = tuple((axis,) for axis in range(len(shape)))
     first, second, result = ((*x[:2], sum(x[2:], ())) for x in (of_a, of_b, of_result))
-    return node_of(Contraction(first, second, result, shape, conjugates), a, b)
+    stacked = (spans * shape[0], *shape[1:])
+    product = node_of(Contraction(first, second, result, stacked, conjugates, span), a, b)
+    if spans == 1:
+        return product
+    total = node_of(p.Reduce("sum", (0,)), node_of(p.Reshape((spans, *shape)), product))
+    return node_of(p.Reshape(shape), total)
 
 
 def select_contractions(graph: Graph, stable_inputs: Collection[int]) -> Graph:
-    """A plain product, or one by a parameter, is left to the template that packs beforehand."""
+    """A small plain product, or one whose second factor serves again, is packed beforehand."""
     if not any(isinstance(node.primitive, p.Matmul | PairedMatmul) for node in graph.nodes):
         return graph
     stable = stable_nodes(graph, stable_inputs)
@@ -98,9 +118,13 @@ def select_contractions(graph: Graph, stable_inputs: Collection[int]) -> Graph:
             case PairedMatmul(conjugates):
                 return _contraction(inputs[0], inputs[1], conjugates)
             case p.Matmul() if node.dtype in (FLOAT32, FLOAT64) and all(x.size for x in inputs):
-                is_plain = node.shape[0] == 1 and not any(map(_is_scattered, inputs))
-                if not is_plain and node.inputs[1] not in stable:
-                    return _contraction(inputs[0], inputs[1], None)
+                a, b = inputs
+                is_large = min(*a.shape[1:], b.shape[2]) >= _LONG_SIDE
+                is_large = is_large and graph.uses(node.inputs[1]) == 1
+                is_deep = _span(a, b) < a.shape[2]
+                gains = is_large or is_deep or node.shape[0] > 1 or _is_scattered(b)
+                if _is_scattered(a) or (gains and node.inputs[1] not in stable):
+                    return _contraction(a, b, None)
             case p.Reshape(shape) if graph.uses(node.inputs[0]) == 1:
                 # With its axes apart, the hook can write them in any order.
                 product = inputs[0].primitive
@@ -126,6 +150,35 @@ def _axes_struct(view: View, axes: Sequence[int]) -> Struct:
     )
 
 
+def _lines_struct(view: View, axes: Sequence[int]) -> Struct:
+    """The cache lines under these axes. If those scatter them in several ways, only the first."""
+    size = view.dtype.itemsize
+    length, rows, row_step = size, 1, 0
+    for step, extent in sorted((view.strides[axis] * size, view.shape[axis]) for axis in axes):
+        if step <= 0 or extent == 1:
+            continue
+        if rows == 1 and step <= max(length, _LINE):
+            length += step * (extent - 1)
+        elif rows == 1 or step == rows * row_step:
+            rows, row_step = rows * extent, row_step or step
+    (runs, run_step), (count, step) = sorted([(rows, row_step), (ceil_div(length, _LINE), _LINE)])
+    return struct("contraction.c", "Lines", count=count, step=step, runs=runs, run_step=run_step)
+
+
+def _matrices_struct(view: View, groups: Groups) -> Struct:
+    batch, rows, cols = (_axes_struct(view, axes) for axes in groups)
+    return struct(
+        "contraction.c",
+        "Matrices",
+        ref=view,
+        groups=batch,
+        rows=rows,
+        cols=cols,
+        item_size=view.dtype.itemsize,
+        lines=_lines_struct(view, groups[1] + groups[2]),
+    )
+
+
 def _hook(body: Body, groups: Groups) -> Struct:
     batch, rows, columns = groups
     *runs, inner = coalesce(body.shape, columns, body.views)
@@ -135,15 +188,22 @@ def _hook(body: Body, groups: Groups) -> Struct:
     return loop_struct(body, coalesce(body.shape, batch + rows, body.views), inner, "results")[0]
 
 
-def _blocks(target: Target, groups: int, rows: int, cols: int, depth: int) -> tuple[int, ...]:
+def _blocks(
+    target: Target, groups: int, rows: int, cols: int, depth: int, is_in_rows: bool
+) -> tuple[int, ...]:
     """The groups, rows, columns and depth of one task."""
-    block_depth = even_block(depth, _BLOCK_DEPTH, target.lanes) if depth > _BLOCK_DEPTH else depth
-    cached = level2_bytes() // 3 // target.item  # For a block of a, and again for the sums.
-    most_rows = min(cached // block_depth, _LONGEST_BLOCK)
-    block_rows = even_block(rows, most_rows, target.tile_rows)
-    most_cols = cached // block_rows if depth > block_depth else _LONGEST_BLOCK
+    # A panel stays in the second-level cache while long rows of a stream past it.
+    deepest = min(level2_bytes() // 4 // (target.panel * target.item), _DEEPEST_BLOCK)
+    block_depth = even_block(depth, deepest, target.lanes) if depth > deepest else depth
+    room = _BLOCK_BYTES // target.item
+    block_rows = even_block(rows, min(room // block_depth, _LONGEST_BLOCK), target.tile_rows)
+    most_cols = room // block_rows if depth > block_depth else _LONGEST_BLOCK
     block_cols = even_block(cols, min(most_cols, _LONGEST_BLOCK), target.panel)
     wanted = task_count(groups * rows * round_up(cols, target.lanes) * (depth + 8) / target.lanes)
+    if is_in_rows:  # Then nothing is done twice by tasks that lie side by side.
+        across = ceil_div(wanted, groups * ceil_div(rows, block_rows))
+        block_cols = even_block(cols, min(block_cols, ceil_div(cols, across)), target.panel)
+        block_cols = target.panel if depth > block_depth else block_cols
     while True:
         down, across = ceil_div(rows, block_rows), ceil_div(cols, block_cols)
         # Tasks that share a product each pack some of it again, so there are no more than need be.
@@ -160,27 +220,31 @@ def _blocks(target: Target, groups: int, rows: int, cols: int, depth: int) -> tu
 
 
 def contraction_step(target: Target, product: Contraction, a: View, b: View, body: Body) -> Step:
-    groups, rows, cols = (_size(body.shape, axes) for axes in product.result)
-    depth = _size(a.shape, product.a[2])
-    block_groups, block_rows, block_cols, block_depth = _blocks(target, groups, rows, cols, depth)
+    groups, rows, whole_depth = (_size(a.shape, axes) for axes in product.a)
+    cols, depth = _size(b.shape, product.b[2]), product.span
+    spans = ceil_div(whole_depth, depth)
     run, (step,) = coalesce(a.shape, product.a[2], [a])[-1]
     is_in_rows = step == 1 and run >= min(depth, target.lanes)
+    blocks = _blocks(target, spans * groups, rows, cols, depth, is_in_rows)
+    block_groups, block_rows, block_cols, block_depth = blocks
     copies_a = not is_in_rows and block_cols >= _PANELS_WORTH_A_COPY * target.panel
-    names = "a_groups", "a_rows", "a_depth", "b_groups", "b_depth", "b_cols"
-    axes = [_axes_struct(x, group) for x, of in ((a, product.a), (b, product.b)) for group in of]
+    is_small = (rows + cols) * depth + rows * cols <= level2_bytes() // 4 // target.item
+    is_whole = block_rows >= rows and block_cols >= cols and groups > 1
     conjugates_a, conjugates_b = product.conjugates or (False, False)
     arguments = struct(
         "contraction.c",
         "Contraction",
-        a=a,
-        b=b,
-        **dict(zip(names, axes, strict=True)),
+        a=_matrices_struct(a, product.a),
+        b=_matrices_struct(b, product.b),
+        c=_matrices_struct(body.stores[0][1], product.result),
+        prefetches=is_small and is_whole and depth >= _DEPTH_WORTH_PREFETCHING,
         multiply=target.multiply,
         store=_hook(body, product.result),
         groups=groups,
         rows=rows,
         cols=cols,
-        depth=depth,
+        depth=whole_depth,
+        span=depth,
         block_groups=block_groups,
         block_rows=block_rows,
         block_cols=block_cols,
@@ -195,4 +259,4 @@ def contraction_step(target: Target, product: Contraction, a: View, b: View, bod
     offsets = 2 * block_groups + block_rows + block_cols + 3 * block_depth
     scratch = ((block_depth + 1) * target.panel + copy + sums) * target.item + 8 * offsets
     tasks = ceil_div(groups, block_groups) * ceil_div(rows, block_rows) * ceil_div(cols, block_cols)
-    return Step(target.code("contraction.c", "contraction"), arguments, tasks, scratch)
+    return Step(target.code("contraction.c", "contraction"), arguments, spans * tasks, scratch)

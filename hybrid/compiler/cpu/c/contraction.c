@@ -7,14 +7,27 @@ typedef struct {
   const Index *extents, *steps;
 } Axes;
 
-// A task is `block_rows` by `block_cols` of each of `block_groups` products.
+// The cache lines of a matrix: `runs` runs of `count`. Steps count bytes.
 typedef struct {
-  Ref a, b;
-  Axes a_groups, a_rows, a_depth, b_groups, b_depth, b_cols;
+  Index count, step, runs, run_step;
+} Lines;
+
+typedef struct {
+  Ref ref;
+  Axes groups, rows, cols;
+  Index item_size;
+  Lines lines;
+} Matrices;
+
+// A task is `block_rows` by `block_cols` of each of `block_groups` products, over one `span` of
+// their depth. Each span has a result of its own.
+typedef struct {
+  Matrices a, b, c;  // The last is the first array that the hook writes.
   Multiply multiply;
-  Loop store;  // Its rows are (group, run of columns, row).
-  Index groups, rows, cols, depth;
+  Loop store;  // Its rows are (span, group, run of columns, row).
+  Index groups, rows, cols, depth, span;
   Index block_groups, block_rows, block_cols, block_depth;
+  Index prefetches;  // Whether a task is whole products, each of which fetches for the next.
   Index copies_a;  // Whether a block of `a` is worth laying out in rows first.
   // In a complex product a's depth and b's columns are (real, imaginary) pairs, and count both.
   Index is_complex, conjugates_a, conjugates_b;
@@ -30,15 +43,46 @@ static void find_offsets(const Axes *axes, Index first, Index count, Index *offs
     offset += places[axis] * axes->steps[axis];
   }
   for (Index *end = offsets + count, place = places[inner]; offsets < end; place = 0) {
-    for (Index *stop = offsets + min(end - offsets, extent - place); offsets < stop; offset += step)
-      *offsets++ = offset;
-    offset -= extent * step;
+    const Index run = min(end - offsets, extent - place);
+#pragma omp simd
+    for (Index i = 0; i < run; i++) offsets[i] = offset + i * step;
+    offsets += run, offset -= place * step;
     for (Index axis = inner - 1; axis >= 0; axis--) {
       offset += axes->steps[axis];
       if (++places[axis] < axes->extents[axis]) break;
       offset -= axes->extents[axis] * axes->steps[axis], places[axis] = 0;
     }
   }
+}
+
+// A matrix that the products are fetching, and how far they have come.
+typedef struct {
+  const char *at;
+  Lines lines;
+  Index done;
+} Fetching;
+
+INLINE Fetching start_fetching(const Matrices *array, const Frame *frame, Index group) {
+  Index offset;
+  find_offsets(&array->groups, group, 1, &offset);
+  const char *first = (const char *)address(frame, array->ref) + offset * array->item_size;
+  return (Fetching){first + LINE - 1, array->lines, 0};  // Rows seldom start with a line.
+}
+
+INLINE Stream next_stream(Fetching *block, Index depth, const void *cached) {
+  if (block->lines.runs == 0) return idle_stream(cached);
+  const Stream part = {block->at + block->done * block->lines.step, block->lines.step};
+  block->done += ceil_div(depth, PACE);
+  if (block->done >= block->lines.count)
+    block->done = 0, block->at += block->lines.run_step, block->lines.runs--;
+  return part;
+}
+
+INLINE int are_neighbours(const Index *offsets, Index count) {
+  Index differences = 0;
+#pragma omp simd reduction(| : differences)
+  for (Index i = 0; i < count; i++) differences |= offsets[i] - offsets[0] - i;
+  return differences == 0;
 }
 
 // Cuts offsets into runs of neighbours, a vector long at most. `starts` gets one entry more.
@@ -55,7 +99,19 @@ INLINE Index find_runs(const Index *offsets, Index count, Index *starts) {
 // the end of each row may be overwritten, but never after the next row has been written.
 static void copy_block(real *to, Index to_step, const real *from, const Index *down, Index rows,
                        const Index *across, Index cols) {
-  Index starts[PANEL + 1], ends[LANES + 1];
+  if (are_neighbours(across, cols)) {
+    for (Index r = 0; r < rows; r++, to += to_step) {
+      const real *row = from + across[0] + down[r];
+      // A block of few rows is soon followed by its neighbour.
+      const real *later = r + 8 < rows ? from + across[0] + down[r + 8] : row + 2 * PANEL;
+      for (Index c = 0; c < cols; c += LANES) {
+        __builtin_prefetch(later + c);
+        store(to + c, load_part(row + c, c + LANES <= cols, cols - c));
+      }
+    }
+    return;
+  }
+  Index starts[PANEL + 1];
   const Index runs = find_runs(across, cols, starts);
   if (cols >= runs * min(LANES, 3)) {
     for (Index r = 0; r < rows; r++, to += to_step) {
@@ -70,7 +126,7 @@ static void copy_block(real *to, Index to_step, const real *from, const Index *d
   }
   for (Index count; rows > 0; rows -= count, down += count, to += count * to_step) {
     count = min(LANES, rows);
-    if (2 * count > LANES && find_runs(down, count, ends) == 1)
+    if (2 * count > LANES && are_neighbours(down, count))
       for (Index c = 0; c < cols; c += LANES) {
         Vector square[LANES];
         UNROLLED for (int i = 0; i < LANES; i++) {
@@ -97,11 +153,11 @@ static void copy_block(real *to, Index to_step, const real *from, const Index *d
 
 // The imaginary part of `a` meets i * b, so that goes between the rows of `b`.
 INLINE void add_turned_rows(const Contraction *step, real *panel, Index rows, Index width) {
-  Vector of_b, of_turned;
-  UNROLLED for (int i = 0; i < LANES; i++) {
-    of_b[i] = i % 2 && step->conjugates_b ? -1 : 1;
-    of_turned[i] = i % 2 == step->conjugates_a ? -1 : 1;
-  }
+  Vector conjugating;
+  UNROLLED for (int i = 0; i < LANES; i++) conjugating[i] = i % 2 ? -1 : 1;
+  Vector of_b = conjugating, of_turned = conjugating;
+  if (!step->conjugates_b) of_b *= conjugating;
+  if (!step->conjugates_a) of_turned = -conjugating;
   for (Index r = 0; r < rows; r++, panel += 2 * width)
     for (Index c = 0; c < width; c += LANES) {
       const Vector values = load(panel + c) * of_b;
@@ -132,11 +188,14 @@ void contraction(const Contraction *step, const Frame *frame, Index task) {
   const Index col_blocks = ceil_div(step->cols, step->block_cols);
   const Index first_col = task % col_blocks * step->block_cols;
   const Index row = task / col_blocks % row_blocks * step->block_rows;
-  const Index first_group = task / col_blocks / row_blocks * step->block_groups;
+  const Index group_blocks = ceil_div(step->groups, step->block_groups);
+  const Index first_group = task / col_blocks / row_blocks % group_blocks * step->block_groups;
+  const Index span = task / col_blocks / row_blocks / group_blocks;
+  const Index first_k = span * step->span, end_k = min(first_k + step->span, step->depth);
   const Index groups = min(step->block_groups, step->groups - first_group);
   const Index rows = min(step->block_rows, step->rows - row);
   const Index cols = min(step->block_cols, step->cols - first_col);
-  const Index is_deep = step->depth > step->block_depth, pairs = step->is_complex;
+  const Index is_deep = step->span > step->block_depth, pairs = step->is_complex;
 
   const Index copy_step = whole_vectors(step->block_depth) + LANES;
   real *panel = (real *)frame->scratch, *copy = panel + (step->block_depth + 1) * PANEL;
@@ -145,24 +204,29 @@ void contraction(const Contraction *step, const Frame *frame, Index task) {
   Index *b_groups = a_groups + groups, *a_rows = b_groups + groups, *b_cols = a_rows + rows;
   Index *a_depth = b_cols + cols, *b_depth = a_depth + step->block_depth;
   Index *counting = b_depth + step->block_depth;
-  find_offsets(&step->a_groups, first_group, groups, a_groups);
-  find_offsets(&step->b_groups, first_group, groups, b_groups);
-  find_offsets(&step->a_rows, row, rows, a_rows);
-  find_offsets(&step->b_cols, first_col, cols, b_cols);
+  find_offsets(&step->a.groups, first_group, groups, a_groups);
+  find_offsets(&step->b.groups, first_group, groups, b_groups);
+  find_offsets(&step->a.rows, row, rows, a_rows);
+  find_offsets(&step->b.cols, first_col, cols, b_cols);
   for (Index k = 0; k < step->copies_a * step->block_depth; k++) counting[k] = k;
 
   Product product = {.b = panel, .offsets = step->copies_a ? counting : a_depth};
   for (int i = 0; i < STREAMS; i++) product.ahead[i] = idle_stream(panel);
+  Fetching ahead[STREAMS];
   for (Index group = 0; group < groups; group++) {
-    const real *a = (const real *)address(frame, step->a) + a_groups[group];
-    const real *b = (const real *)address(frame, step->b) + b_groups[group];
-    for (Index k = 0; k < step->depth; k += step->block_depth) {
-      const Index depth = product.depth = min(step->block_depth, step->depth - k);
-      product.accumulates = k > 0;
+    const real *a = (const real *)address(frame, step->a.ref) + a_groups[group];
+    const real *b = (const real *)address(frame, step->b.ref) + b_groups[group];
+    const Matrices *arrays[] = {&step->a, &step->b, &step->c};
+    for (int i = 0; i < STREAMS * step->prefetches; i++)
+      ahead[i] = start_fetching(arrays[i], frame, min(first_group + group + 1, step->groups - 1));
+    for (Index k = first_k; k < end_k; k += step->block_depth) {
+      const Index depth = product.depth = min(step->block_depth, end_k - k);
+      product.accumulates = k > first_k;
       if (group == 0 || is_deep) {
-        find_offsets(&step->a_depth, k, depth, a_depth);
-        find_offsets(&step->b_depth, k >> pairs, depth >> pairs, b_depth);
+        find_offsets(&step->a.cols, k, depth, a_depth);
+        find_offsets(&step->b.rows, k >> pairs, depth >> pairs, b_depth);
       }
+      const Index is_last = k + depth == end_k;
       for (Index i = 0; i < step->copies_a * depth; i += PANEL)
         copy_block(copy + i, copy_step, a, a_rows, rows, a_depth + i, min(PANEL, depth - i));
       for (Index col = 0; col < cols; col += PANEL) {
@@ -176,11 +240,13 @@ void contraction(const Contraction *step, const Frame *frame, Index task) {
             product.a[i] = step->copies_a ? copy + (r + i) * copy_step : a + a_rows[r + i];
           real *waiting = is_deep ? sums + col * rows + stored * PANEL : sums;
           product.c = waiting + (r - stored) * PANEL;
+          for (int i = 0; i < STREAMS * step->prefetches; i++)
+            product.ahead[i] = next_stream(ahead + i, depth, panel);
           step->multiply(&product, height, vectors);
           const Index ready = r + height - stored;
-          if (k + depth == step->depth && (ready >= 3 * TILE_ROWS || r + height == rows)) {
-            store_tile(step, frame, first_group + group, row + stored, ready, first_col + col,
-                       width, waiting);
+          if (is_last && (ready >= 3 * TILE_ROWS || r + height == rows)) {
+            store_tile(step, frame, span * step->groups + first_group + group, row + stored, ready,
+                       first_col + col, width, waiting);
             stored += ready;
           }
         }
