@@ -77,8 +77,8 @@ def main():
     if args.kernels:
         with profile() as timings:
             steps["hybrid"]()
-        for kernel, seconds in timings:
-            print(f"{seconds * 1e3:6.2f} ms  {kernel}")
+        for timing in timings:
+            print(f"{timing.seconds * 1e3:6.2f} ms  {timing.kernel}")
 
 
 if __name__ == "__main__":
