@@ -46,7 +46,9 @@ def to_c(
     example = _build(command, sorted(stage.glob("*.c")), scratch)
     actual = _run(example, stage / f"{name}.weights", original, frozen)
     checked_with = f"its example program, built by {command[0]}"
-    return checked_with, check(original.prediction.graph, expected, actual)
+    agreement = check(original.prediction.graph, expected, actual)
+    agreement.notes.append(f"build it with make, or with cc -O2 {' '.join(arch)} *.c -pthread -lm")
+    return checked_with, agreement
 
 
 def stale_files(stage: Path, out: Path) -> list[Path]:

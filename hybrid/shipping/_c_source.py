@@ -85,7 +85,9 @@ class _Filled(Template):
 
 def _preamble(unit: Unit) -> str:
     """Results depend on these options, so they must not depend on how a user calls `cc`."""
-    flags = "-fwrapv", "-fno-strict-aliasing", *build.own_flags(unit, is_clang=False)
+    flags = ["-fwrapv", "-fno-strict-aliasing", *build.own_flags(unit, is_clang=False)]
+    if not unit.contracts:  # So that loops become vector code without -fopenmp-simd too.
+        flags += "-ftree-vectorize", "-fvect-cost-model=dynamic", "-fno-trapping-math"
     options = [f'"{flag.removeprefix("-f")}"' for flag in flags]
     return _Filled(_PREAMBLE).substitute(
         contract="fast" if unit.contracts else "off", options=", ".join(options)
