@@ -106,6 +106,13 @@ def test_explain_shows_layers_a_drawing_and_a_source():
     assert "no kernel 99" in hybrid("explain net-symbol.json --shape 2,3 --source 99", status=1)
 
 
+def test_what_has_no_kernel_is_named_with_its_layer_and_file():
+    sym.linalg.syevd(sym.var("data"), name="eigen")[1].save("eigen.json")
+    assert "eigen: the code at eigen.json calls" in hybrid("explain eigen.json --shape 2,2")
+    refusal = hybrid("export eigen.json --to c --out library --shape 2,2", status=1)
+    assert "syevd, in 'eigen' at eigen.json, has no C kernel" in refusal
+
+
 def test_explain_does_without_weights():
     for path in Path().glob("*.params"):
         path.unlink()

@@ -33,7 +33,7 @@ def export(
     ] = None,
 ) -> None:
     """Convert a model, and check the result against it. A failure leaves no file."""
-    with messages():
+    with messages(model):
         opened = open_model(model, params, cpu_context(), needs_weights=True)
         given: dict[str, Any] = {}
         if input_files:

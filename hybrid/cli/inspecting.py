@@ -12,6 +12,7 @@ from hybrid.cli.output import messages, say
 from hybrid.core.context import Context
 from hybrid.core.text import printable
 from hybrid.formats.atomic import atomic_write
+from hybrid.nn.explain.explanation import Explanation
 from hybrid.nn.explain.timing import Profile, time_kernels
 
 Ctx: TypeAlias = Annotated[str, typer.Option(metavar="cpu|gpu[:N]", help="Where it runs.")]
@@ -22,6 +23,12 @@ def _context(text: str) -> Context:
     if not (found := re.fullmatch(r"(cpu|gpu)(?::(\d{1,3}))?", text.lower())):
         raise ValueError(f"--ctx takes cpu, gpu or gpu:N, got {text!r}")
     return Context(found[1], int(found[2] or 0))
+
+
+def _blame(model: Path, explanation: Explanation) -> None:
+    """A model from a file has no lines of Python."""
+    for eager in explanation.eager:
+        eager.line = str(model)
 
 
 def explain(
@@ -37,10 +44,11 @@ def explain(
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the graph.")] = None,
 ) -> None:
     """Show a model's plan: its kernels and their layers, what stays eager, and its memory."""
-    with messages():
+    with messages(model):
         opened = open_model(model, params, _context(ctx), needs_weights=False)
         opened.block.hybridize()
         explanation = opened.block.explain(*opened.inputs(shape, dtype, input_files))
+        _blame(model, explanation)
         try:
             text = str(explanation) if source is None else explanation.source(source)
         except IndexError as reason:
@@ -66,10 +74,11 @@ def profile(
     ] = None,
 ) -> None:
     """Time each kernel of a model's prediction, with its GFLOP/s and GB/s."""
-    with messages():
+    with messages(model):
         opened = open_model(model, params, _context(ctx), needs_weights=False)
         opened.block.hybridize()
         timed = time_kernels(opened.block, opened.inputs(shape, dtype, input_files), runs)
+        _blame(model, timed.explanation)
         if trace is not None:
             with atomic_write(trace) as file:
                 file.write(timed.chrome_trace().encode())

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import typer
 
-from hybrid.core.errors import MXNetError
+from hybrid.core.errors import MXNetError, user_line
 from hybrid.core.text import printable
 
 
@@ -16,7 +16,7 @@ def say(text: object, to_errors: bool = False) -> None:
 
 
 @contextmanager
-def messages() -> Iterator[None]:
+def messages(model: object = "") -> Iterator[None]:
     """Shows warnings and bad input as plain lines, and exits with 1 on the latter."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", to_errors=True)
@@ -25,7 +25,7 @@ def messages() -> Iterator[None]:
         except BrokenPipeError:
             raise  # As after `| head`, which Typer ends quietly.
         except (ValueError, OSError, MemoryError, ImportError, MXNetError) as error:
-            # The line that an operator's error names is one of this command's.
-            lines = [line for line in str(error).split("\n") if not line.startswith("  at ")]
-            say("error: " + "\n".join(lines), to_errors=True)
+            # An error names the caller's line, and here the model's file is the nearest thing.
+            text = str(error).replace(f"\n  at {user_line()}", "").replace(user_line(), str(model))
+            say(f"error: {text}", to_errors=True)
             raise typer.Exit(1) from None

@@ -51,7 +51,7 @@ def rewrite(graph: Graph, stable: Collection[int]) -> Graph:
     for node in graph.nodes:
         new[node] = build(node.primitive, *[new[source] for source in node.inputs])
         build.uses[new[node]] += graph.uses(node)
-    return Graph([new[node] for node in graph.inputs], [new[node] for node in graph.outputs])
+    return graph.image(new)
 
 
 def rule(*kinds: type[Primitive]) -> Callable[[Rule], Rule]:

@@ -16,11 +16,11 @@ from hybrid.shipping._checking import Agreement, ExportError, check
 from hybrid.shipping._original import Original
 
 # The vectors that a plan may be made for, and the flags that give them to a compiler.
-CPUS = {
-    "avx512": ("AVX-512", "-march=x86-64-v4", "-mprefer-vector-width=512"),
-    "avx2": ("AVX2", "-march=x86-64-v3"),
-    "sse2": ("SSE2", "-march=x86-64"),
-    "neon": ("NEON", "-march=armv8-a"),
+_CPUS = {
+    "avx512": ("AVX-512", ["-march=x86-64-v4", "-mprefer-vector-width=512"]),
+    "avx2": ("AVX2", ["-march=x86-64-v3"]),
+    "sse2": ("SSE2", ["-march=x86-64"]),
+    "neon": ("NEON", ["-march=armv8-a"]),
 }
 _NAME = re.compile(r"(?!example$)[A-Za-z][A-Za-z0-9_]{0,63}")
 _KERNEL_FILE = re.compile(r"(\w+)_kernels\d+\.c")
@@ -32,10 +32,10 @@ def to_c(
     name = "model" if name is None else name
     if not _NAME.fullmatch(name):
         raise ValueError(f"name must be a C identifier other than 'example', got {name!r}")
-    if cpu is not None and cpu not in CPUS:
-        raise ValueError(f"cpu must be one of {', '.join(CPUS)}, got {cpu!r}")
+    if cpu is not None and cpu not in _CPUS:
+        raise ValueError(f"cpu must be one of {', '.join(_CPUS)}, got {cpu!r}")
     command = find_host().command
-    vectors, *arch = CPUS[cpu] if cpu else (None, *(x for x in command if x.startswith("-m")))
+    vectors, arch = _CPUS[cpu] if cpu else (None, [x for x in command if x.startswith("-m")])
     frozen = freeze(original, vectors)
     for file, pieces in library_files(frozen, name, arch).items():
         if (out / file).exists() and not _is_ours(out / file):

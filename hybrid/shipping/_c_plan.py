@@ -77,7 +77,8 @@ def freeze(original: Original, vectors: str | None) -> Frozen:
         arguments = [s.position for s in trace.sources if s.role == "argument"]
         stable = {s.position: s.array for s in trace.sources if s.role != "argument"}
         request = Request(cpu(), strict=True, stable=stable)
-        graph, checks = _drawing_its_own_keys(traced, trace.recorder.keys), []
+        graph = _drawing_its_own_keys(traced, trace.recorder.keys)
+        checks: list[p.CheckRange] = []
         if any(node.kind is Kind.CHECK for node in graph.nodes):
             graph, checks = _with_evidence(simplify(graph, request))
         if has_complex(graph):
@@ -90,7 +91,8 @@ def freeze(original: Original, vectors: str | None) -> Frozen:
         return np.ascontiguousarray(to_host(value.read(), value.ctx))
 
     call, once = compiled.call, compiled.once
-    weights, bindings = [], []
+    weights: list[np.ndarray] = []
+    bindings = []
     for position in call.reads:
         if position in stable:
             bindings.append(Binding("WEIGHTS", len(weights)))

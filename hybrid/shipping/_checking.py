@@ -43,7 +43,7 @@ def check(
     check_shapes(expected, actual)
     expected, actual = ([_as_reals(x) for x in outputs] for outputs in (expected, actual))
     nodes = graph.nodes if graph else []
-    types = {x.dtype for x in (*nodes, *expected) if is_float(x.dtype)}
+    types = filter(is_float, {node.dtype for node in nodes} | {x.dtype for x in expected})
     tolerance = max([_TOLERANCE, *(_ROUNDINGS * float(float_limits(t).eps) for t in types)])
     tables: dict[object, list[int]] = defaultdict(list)
     chooses = any(map(_is_choice, nodes))

@@ -64,7 +64,7 @@ def export(
         raise ValueError(f"name and cpu are options of the format 'c', not of {to!r}")
     if not isinstance(block, Block):
         raise TypeError(f"export takes a block, got {type(block).__name__}")
-    out = Path(out)
+    out = Path(os.path.realpath(out) if os.path.islink(out) else out)  # As open() would write.
     if to == "mxnet" and out.is_dir():
         out /= "model"
     if to != "mxnet" and out.exists() and out.is_dir() != (to == "c"):

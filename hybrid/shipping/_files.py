@@ -106,7 +106,8 @@ def _check_another_batch(original: Original, runtime: "_Runtime", agreement: Agr
 
 class _Runtime:
     def __init__(self, path: Path) -> None:
-        import onnxruntime  # Of the extra, which `export_block` has asked for by now.
+        # It is part of the extra, which `export_block` has asked for by now.
+        import onnxruntime  # type: ignore[import-untyped]
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors are raised as well.

@@ -36,7 +36,7 @@ class Kernel:
         return self.name if len(self.name) <= _MOST_NAME else f"{self.name[: _MOST_NAME - 3]}..."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Eager:
     """Something that is not compiled."""
 
