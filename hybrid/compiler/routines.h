@@ -69,8 +69,10 @@ INLINE void scatteradd(const Routine *step, Call call, Index item, Index *worksp
 
 #if REAL_IS_FLOAT
 typedef double Total;
+typedef real Score;
 #else
 typedef unsigned long long Total;  // So that it may wrap.
+typedef double Score;              // So that it has an infinity.
 #endif
 
 // Each member scans a stretch of the line, starting from the sum of the stretches before it.
@@ -100,11 +102,14 @@ INLINE Index key_of(real x) {
   const Index greatest = 0x7fffffffffffffffLL;
   if (!REAL_IS_FLOAT) return (Index)x;
   union {
-    double number;
-    Index bits;
-  } wide;
-  wide.number = x;
-  return x != x ? greatest : wide.bits < 0 ? -(wide.bits & greatest) : wide.bits;
+    real number;
+    int narrow;
+    Index wide;
+  } bits;
+  bits.number = x;
+  const Index all = sizeof(real) == 4 ? bits.narrow : bits.wide;
+  const Index magnitude = all & (sizeof(real) == 4 ? 0x7fffffff : greatest);
+  return x != x ? greatest : all < 0 ? -magnitude : magnitude;
 }
 
 INLINE int precedes(Entry a, Entry b) {
@@ -297,7 +302,7 @@ INLINE void suppress(const Routine *step, Call call, Index image, Index *workspa
 }
 
 typedef struct {
-  double score;
+  Score score;
   Index row, col;
 } Pair;  // The row is -1 if there is none.
 
@@ -308,10 +313,10 @@ INLINE int outranks(Pair a, Pair b) {
 
 // A column's best free row. No score is above `ceiling`, so the first that equals it will do.
 INLINE Pair best_free(const Routine *step, Call call, Index image, const Index *taken, Index col,
-                      double ceiling) {
-  Pair best = {-(double)infinity(), -1, col};
+                      Score ceiling) {
+  Pair best = {-(Score)infinity(), -1, col};
   for (Index row = 0; row < step->first.shape[1] && best.score < ceiling; row++) {
-    const double score = ELEMENT(real, first, image, row, col);
+    const Score score = ELEMENT(real, first, image, row, col);
     if (score > best.score && !taken[row]) best.score = score, best.row = row;
   }
   return best;

@@ -53,3 +53,5 @@ def test_routines_compile_with_no_spills(dtype):
     plan, _ = plan_of(routines, mx.gpu(), np.ones((2, 3, 4), dtype), np.ones((2, 3, 4), "int64"))
     reports = nvrtc.compile_reports(plan.sources, "sm_80", OPTIONS)
     assert [report.spill_bytes for report in reports] == [0] * len(plan.sources)
+    # Only a cumulative sum, which is long, widens float32.
+    assert dtype == "float64" or sum(report.uses_float64 for report in reports) == 1
