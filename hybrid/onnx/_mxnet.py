@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hybrid import ndarray
 from hybrid.core.context import Context, cpu
+from hybrid.core.errors import MXNetError
 from hybrid.core.value import Shape
 from hybrid.formats import params as params_file
 from hybrid.formats import symbol_json
-from hybrid.formats.atomic import FileName
+from hybrid.formats.atomic import FileName, atomic_write
 from hybrid.ndarray import NDArray
 from hybrid.nn.symbol_block import SymbolBlock
 from hybrid.onnx._blocks import export_block, import_block, require_extra
 from hybrid.symbol import Symbol, var
+from hybrid.symbol.graph import OpNode
 
 if TYPE_CHECKING:
     from hybrid.onnx._importing.block import OnnxBlock
@@ -36,7 +40,7 @@ class _Unlabelled(SymbolBlock):
         if self._label_names:
             known = {name: x.shape for name, x in zip(self._data_names, args, strict=True)}
             known |= {self._variable_names[key]: x.shape for key, x in parameters.items()}
-            inferred = self._symbol.infer_shape(**known)[0]
+            inferred = self._symbol.infer_shape(**known)[0] or []
             shapes = dict(zip(self._symbol.list_arguments(), inferred, strict=True))
             labels = [F.zeros(shapes[name], dtype=args[0].dtype) for name in self._label_names]
         return super().hybrid_forward(F, *args, *labels, **parameters)
@@ -44,7 +48,8 @@ class _Unlabelled(SymbolBlock):
 
 def _labels_of(symbol: Symbol) -> set[str]:
     """The variables that are read only as labels."""
-    labels, others = set(), set()
+    labels: set[OpNode] = set()
+    others: set[OpNode] = set()
     for node in symbol.graph:
         if node.operator is not None:
             roles = node.operator.input_names(node.attributes)
@@ -81,7 +86,8 @@ def export_model(
     """Write a symbol and its parameters, or their files, as ONNX, and return the file's name.
 
     The batch size is free. With `dynamic`, the free axes are those that are None or named in
-    `dynamic_input_shapes`. `input_shape` and `input_type` are older names.
+    `dynamic_input_shapes`, or without it as many as can be.
+    `input_shape` and `input_type` are older names.
     """
     symbol = sym if isinstance(sym, Symbol) else symbol_json.load(sym)
     arrays, labels = _arrays_of(params), _labels_of(symbol)
@@ -100,12 +106,16 @@ def export_model(
         given = arrays[name]
         array = given if isinstance(given, NDArray) else ndarray.array(given, dtype=given.dtype)
         parameter._load_init(array, cpu(), cast_dtype=True, dtype_source="saved")
-    path = export_block(
+    write = partial(
+        export_block,
         *(block, onnx_file_path, [tuple(shape) for shape in shapes]),
         dtypes=in_types if input_type is None else input_type,
         input_names=names,
-        free_axes=_free_axes(names, shapes, dynamic_input_shapes),
     )
+    if dynamic_input_shapes is not None:
+        path = write(free_axes=_free_axes(names, shapes, dynamic_input_shapes))
+    else:
+        path = _write_most_free(write, names, shapes) if dynamic else write()
     if run_shape_inference:
         _add_shapes(path)
     if verbose:
@@ -113,12 +123,20 @@ def export_model(
     return path
 
 
+def _write_most_free(write: Callable[..., str], names: list[str], shapes: Sequence[Shape]) -> str:
+    """Every axis, or all but the channels, or a batch and a length, or at last only the batch."""
+    rank = max(map(len, shapes))
+    for axes in dict.fromkeys([(*range(rank),), (0, *range(2, rank)), (0, 1)]):
+        marks = [[None if i in axes else n for i, n in enumerate(shape)] for shape in shapes]
+        with contextlib.suppress(MXNetError):
+            return write(free_axes=_free_axes(names, shapes, marks))
+    return write()
+
+
 def _free_axes(
-    names: list[str], shapes: Sequence[Shape], wanted: Sequence[Sequence[int | str | None]] | None
-) -> dict[str, dict[int, str]] | None:
+    names: list[str], shapes: Sequence[Shape], wanted: Sequence[Sequence[int | str | None]]
+) -> dict[str, dict[int, str]]:
     """Axes in the same place and of the same size are taken to change together."""
-    if wanted is None:
-        return None
     if list(map(len, wanted)) != list(map(len, shapes)):
         raise ValueError(f"dynamic_input_shapes {wanted} must have the ranks of in_shapes {shapes}")
     labels: dict[tuple[int, int], str] = {}
@@ -135,7 +153,6 @@ def _free_axes(
 def _add_shapes(path: str) -> None:
     import onnx
 
-    from hybrid.formats.atomic import atomic_write
     from hybrid.onnx._importing.stored import load_proto
 
     encoded = onnx.shape_inference.infer_shapes(load_proto(path)).SerializeToString()

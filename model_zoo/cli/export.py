@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -50,7 +50,7 @@ class _Source:
 
 
 def _open_classifier(name: str, weights: Path | None, classes: str | None) -> _Source:
-    options = {} if classes is None else {"classes": len(classes.split(","))}
+    options: dict[str, Any] = {} if classes is None else {"classes": len(classes.split(","))}
     net = get_classifier(name, weights is None, ctx=mx.cpu(), **options)
     if weights is not None:
         net.load_parameters(weights, ctx=mx.cpu())

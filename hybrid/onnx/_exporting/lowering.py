@@ -79,7 +79,7 @@ class _Lowering:
         what = call.operator if call else str(node.primitive)
         where = f"the layer {self._layers.get(node, self._block.name)!r}"
         where += f" (node {call.name!r})" if call else ""
-        if any(is_complex(x.dtype) for x in (node, *inputs)):
+        if any(is_complex(x.dtype) for x in (node, *node.inputs)):
             what += " of complex numbers"
         return self.draft.refuse(inputs, node.dtype, what, where)
 

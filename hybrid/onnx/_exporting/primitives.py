@@ -15,7 +15,7 @@ from hybrid.onnx._exporting.formulas import FORMULAS
 def translate(d: Draft, node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
     """The node's value, or None if ONNX has no way to compute it."""
     shapes = [x.shape for x in node.inputs]
-    if any(is_complex(x.dtype) for x in (node, *inputs)):
+    if any(is_complex(x.dtype) for x in (node, *node.inputs)):
         return None
     match node.primitive:
         case p.Constant() as number:

@@ -20,6 +20,10 @@ _STEPS = (10, 13, 21, 26, 36, 43, 1020)
 _LEAST_PROBES = 3
 
 
+class OnlyOneSize(Exception):
+    """The block itself fails at other sizes."""
+
+
 @dataclass
 class _Probe:
     choice: Choice
@@ -46,28 +50,32 @@ def _example_sizes(shapes: Sequence[Shape], free: FreeAxes) -> Choice:
     return sizes
 
 
-def _families(example: Choice, taken: set[int]) -> Iterator[list[Choice]]:
-    """Sizes to try: larger ones, then multiples, then smaller ones, for code that needs those.
+def _larger(size: int, turn: int, position: int) -> Iterator[int]:
+    return itertools.count(size + _STEPS[turn] + position * (turn * turn + 2), 2)
 
-    They keep clear of sizes that are `taken`, since a step with nothing to do is left out.
+
+def _multiples(size: int, turn: int, position: int) -> Iterator[int]:
+    return itertools.count(size * (2 + turn + position * (turn + 1) % 3), size)
+
+
+def _smaller(size: int, turn: int, position: int) -> Iterator[int]:
+    downwards = range(size - 1 - turn * (position + 1), 1, -1)
+    return itertools.chain(downwards, _larger(size, turn, position))
+
+
+def _families(example: Choice, taken: set[int]) -> Iterator[list[Choice]]:
+    """Sizes to try. The later families are for code that needs multiples, or has a longest input.
+
+    No size is one that is `taken`, or is used twice, since a step with nothing to do is left out.
     """
-    count = len(example)
-    rules: list[Callable[[int, int, int], int]] = [
-        lambda size, k, i: size + _STEPS[k] + i * (k * k + 2),
-        lambda size, k, i: size * (2 + k + i * (k + 1) % 3),
-        lambda size, k, i: size - 1 - k * (i + 1) if size > 2 + k * (i + 1) else size + _STEPS[k],
-    ]
-    turns = [0, 1, 2, 6] if count == 1 else range(len(_STEPS))
-    for rule, stride in zip(rules, (lambda n: 2, lambda n: n, lambda n: 0), strict=True):
-        family = []
-        for k in turns:
+    turns = (0, 1, 2, len(_STEPS) - 1) if len(example) == 1 else range(len(_STEPS))
+    for candidates in (_larger, _multiples, _smaller):
+        family, used = [], set(taken)
+        for turn in turns:
             choice: Choice = {}
-            for i, (name, size) in enumerate(example.items()):
-                new, gap = rule(size, k, i), stride(max(size, 1))
-                while gap and (new in taken or new in choice.values()):
-                    new += gap
-                choice[name] = new
-                taken = taken | {new}
+            for position, (name, size) in enumerate(example.items()):
+                choice[name] = next(n for n in candidates(size, turn, position) if n not in used)
+                used.add(choice[name])
             family.append(choice)
         yield family
 
@@ -144,10 +152,6 @@ def generalize(
         for nodes in outputs
     ]
     return General(merge([found.draft for found in probes]), output_shapes)
-
-
-class OnlyOneSize(Exception):
-    """The block itself fails at other sizes."""
 
 
 def _settings(call: Call) -> list[Any]:

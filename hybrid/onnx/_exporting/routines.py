@@ -51,7 +51,10 @@ def argsort(d: Draft, x: Tensor, descending: bool, keep: int) -> Tensor:
 def suppress(
     d: Draft, shape: Shape, most: int, boxes: Tensor, groups: Tensor, threshold: Tensor
 ) -> Tensor:
-    """Each group is one of NonMaxSuppression's classes, in which a box scores by its position."""
+    """Each group is one of NonMaxSuppression's classes, in which a box scores by its position.
+
+    `_importing/suppression.py` recognises these nodes, and must change with them.
+    """
     batch, count, _ = shape
     assert threshold.array is not None
     limit = float(threshold.array.item())

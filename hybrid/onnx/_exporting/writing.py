@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import onnx
 from onnx import helper, numpy_helper
@@ -63,9 +63,8 @@ def to_model(
     ) -> onnx.NodeProto:
         while sources and not sources[-1]:
             sources.pop()
-        return graph.node.add(
-            op_type=operator, input=sources, output=results, name=node_names.new(wish)
-        )
+        graph.node.append(helper.make_node(operator, sources, results, node_names.new(wish)))
+        return cast(onnx.NodeProto, graph.node[-1])
 
     written: dict[object, str] = {}
     for tensor in read:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid.core.context import Context, current_context
+from hybrid.core.context import Context, cpu, current_context
 from hybrid.core.dtypes import DType, as_dtype, is_float
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.value import Shape, Value
@@ -16,6 +16,7 @@ from hybrid.ndarray import NDArray
 from hybrid.nn.arguments import Slot
 from hybrid.nn.export import _name_variables, _trace, write_model
 from hybrid.nn.hybrid_block import HybridBlock
+from hybrid.nn.initializer import Constant
 from hybrid.onnx._importing.graph import Model, Port, Run
 from hybrid.onnx._importing.tensors import F, Tensor
 from hybrid.symbol import Symbol
@@ -40,14 +41,15 @@ class OnnxBlock(HybridBlock):
         self._floats: DType | None = None
         self._scalars = {name for name, w in model.weights.items() if not w.numbers.ndim}
         for name, weight in model.weights.items():
+            stored = F.array(weight.numbers, cpu(), weight.numbers.dtype)
             parameter = self._reg_params[name] = self.params.get(
                 name,
-                shape=weight.numbers.shape or (1,),
-                dtype=weight.numbers.dtype,
+                shape=stored.shape,
+                dtype=stored.dtype,
                 grad_req="write" if weight.is_trained else "null",
+                init=None if weight.is_trained else Constant(stored),  # For `force_reinit`.
                 differentiable=not weight.is_state,
             )
-            stored = F.array(weight.numbers, Context("cpu"), weight.numbers.dtype)
             parameter._load_init(stored, current_context() if ctx is None else ctx)
 
     @property
@@ -84,13 +86,7 @@ class OnnxBlock(HybridBlock):
 
     def hybrid_forward(self, _: Any, /, *args: Any, **parameters: Any) -> Any:
         inputs = list(map(_as_input, args, self.inputs, self._input_dtypes))
-        rebatch = None
-        if (
-            inputs
-            and (declared := self.inputs[0].shape)
-            and declared[0] not in (None, len(args[0]))
-        ):
-            rebatch = declared[0] or 0, inputs[0].shape[0]
+        rebatch = _rebatch(self.inputs[0], inputs[0]) if inputs else None
         weights = {k: Tensor(x, 0 if k in self._scalars else None) for k, x in parameters.items()}
         run = Run(self._opset, rebatch, self._floats)
         results = list(map(run.as_cast, run.graph(self._graph, weights, *inputs)))
@@ -106,7 +102,7 @@ class OnnxBlock(HybridBlock):
         tries = [input_shapes] if input_shapes else self._shapes_to_try()
         placed = [parameter.list_ctx()[0] for parameter in self.params.values()]
         ctx = placed[0] if placed else current_context()
-        nest = tuple(map(Slot, range(len(self.inputs)))), {}
+        nest: Any = tuple(map(Slot, range(len(self.inputs)))), {}
         traces = []
         for shapes in tries:
             pairs = zip(shapes, self._input_dtypes, strict=True)
@@ -186,6 +182,12 @@ def _as_input(array: Any, port: Port, dtype: DType) -> Tensor:
             f"astype(), or the block with cast() (at {user_line()})"
         )
     return Tensor(array, 0 if is_scalar else None).astype(dtype)
+
+
+def _rebatch(port: Port, given: Tensor) -> tuple[int, int] | None:
+    """The batch size that the file fixes and that of this call, if they differ."""
+    fixed = port.shape[0] if port.shape else None
+    return None if fixed is None or fixed == given.shape[0] else (fixed, given.shape[0])
 
 
 def _check_batches(results: Sequence[Any], ports: Sequence[Port], rebatch: tuple[int, int]) -> None:

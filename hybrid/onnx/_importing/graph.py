@@ -43,7 +43,8 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
-    is_on_host: bool = False  # It works out a shape or the like, from sizes and constants alone.
+    is_fixed: bool = False  # It depends only on weights, constants and sizes.
+    is_on_host: bool = False  # It is fixed, and works out a shape or the like.
     remembered: tuple[list[Any], list[Any]] | None = None  # If so: its last inputs and outputs.
 
     @property
@@ -102,9 +103,14 @@ class Run:
         return [values[name] for name in graph.outputs]
 
     def _node(self, node: Node, values: ChainMap[str, Any]) -> list[Any]:
-        inputs = [values[name] if name else None for name in node.inputs]
+        inputs: list[Any] = [values[name] if name else None for name in node.inputs]
         bound = {name: partial(self.graph, x, values) for name, x in node.subgraphs.items()}
-        supplied = {"opset": self.opset, "outputs": len(node.outputs), "rebatch": self.rebatch}
+        rebatch = None if node.is_fixed else self.rebatch
+        supplied: dict[str, Any] = {
+            "opset": self.opset,
+            "outputs": len(node.outputs),
+            "rebatch": rebatch,
+        }
         run: Callable[[list[Any]], list[Any]] = partial(
             node.rule.run, attributes=node.attributes | bound, **supplied
         )

@@ -15,6 +15,7 @@ from hybrid.onnx._importing.graph import Graph, Model, Node, Port
 from hybrid.onnx._importing.roles import take_weights
 from hybrid.onnx._importing.rules import RULES
 from hybrid.onnx._importing.stored import dtype_of, load_proto, read_tensor, type_name
+from hybrid.onnx._importing.suppression import restore_fixed_shapes
 from hybrid.onnx._importing.tensors import Tensor
 from hybrid.onnx._problems import unsupported
 
@@ -34,6 +35,7 @@ def read_model(path: FileName) -> Model:
         opset = max((x.version for x in proto.opset_import if x.domain in _STANDARD), default=0)
         if not proto.opset_import:
             raise FormatError("it names no opset, and may be cut short")
+        _check_text(proto)
         source = (_inlined(proto) if proto.functions else proto).graph
         graph = reader.graph(source, ())
         inputs = [reader.port(x, is_input=True) for x in source.input if x.name in graph.inputs]
@@ -41,8 +43,24 @@ def read_model(path: FileName) -> Model:
         raise FormatError(f"{path}: {reason}") from None
     if reader.problems:
         raise unsupported(f"{path} has operators that cannot be imported", reader.problems)
+    restore_fixed_shapes(graph)
     weights = take_weights(graph, [tensor.name for tensor in source.initializer])
     return Model(graph, opset, inputs, list(map(reader.port, source.output)), weights)
+
+
+def _check_text(message: Any) -> None:
+    """The parser hands over a name that is not UTF-8 as bytes."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name == "doc_string":
+            continue
+        value = getattr(message, field.name)
+        if isinstance(value, str | bytes) or hasattr(value, "DESCRIPTOR"):
+            value = [value] if message.HasField(field.name) else []
+        for item in value:
+            if isinstance(item, bytes):
+                raise FormatError(f"it is damaged: the {field.name} {item!r:.100} is not text")
+            if not isinstance(item, str):
+                _check_text(item)
 
 
 def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -113,7 +131,7 @@ class _Reader:
             if again := own.intersection(node.outputs):
                 raise FormatError(f"the value {again.pop()!r} is made twice")
             own.update(filter(None, node.outputs))
-            if node.operator == "Constant":
+            if node.operator == "Constant" and len(node.outputs) == 1:
                 constants[node.outputs[0]] = self._constant(node)
             else:
                 self._check(node)

@@ -32,9 +32,9 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _places(old: int, new: int, scale: np.float32, placing: Placing) -> np.ndarray:
+def _places(old: int, new: int, scale: np.float32, placing: Placing) -> Any:
     """Where each new pixel lies among the old. Runtimes work that out in float32."""
-    index = np.arange(new, dtype=FLOAT32)
+    index: Any = np.arange(new, dtype=FLOAT32)
     if new == 1 and placing in ("align_corners", "pytorch_half_pixel"):
         return index
     if placing == "align_corners":

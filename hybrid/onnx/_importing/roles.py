@@ -16,7 +16,8 @@ def mark_host_nodes(graph: Graph, constant_captures: Collection[str] = ()) -> se
     fixed = {*graph.constants, *constant_captures}
     for node in graph.nodes:
         is_pure = not node.rule.is_random and not node.subgraphs
-        if node.rule.reads_shape or (is_pure and fixed.issuperset(node.reads)):
+        node.is_fixed = node.rule.reads_shape or (is_pure and fixed.issuperset(node.reads))
+        if node.is_fixed:
             fixed.update(node.outputs)
     wanted: set[str] = set()
     for node in reversed(graph.nodes):

@@ -1,8 +1,8 @@
 """The table of ONNX's operators. A rule's signature says what it takes.
 
-Positional parameters are the node's inputs, and any parameter can be filled by an attribute of its
-name, which is how older opsets give axes and the like. An input that is not annotated `Tensor` is
-read on the host. `opset`, `outputs` (their number) and `rebatch` are supplied if asked for.
+Positional parameters are the node's inputs, and keywords its attributes. An input that is not
+annotated `Tensor` is read on the host, and may come as an attribute of its name, as in older
+opsets. `opset`, `outputs` (their number) and `rebatch` are supplied if asked for.
 """
 
 import inspect
@@ -88,10 +88,11 @@ class Rule:
                 yield f"with an input number {position + 1}"
             else:
                 given.add(slot.name)
+        tensors = [p.name for i, p in enumerate(self._inputs) if not self.is_read_on_host(i)]
         is_typed = True
         for name, value in attributes.items():
             parameter = self.parameters.get(name)
-            if parameter is None or name in given or name in _SUPPLIED:
+            if parameter is None or name in (*given, *tensors, *_SUPPLIED):
                 yield f"with the attribute {name!r}"
             elif not _fits(value, _required(parameter.annotation)):
                 is_typed = False

@@ -1,0 +1,108 @@
+"""`hybrid-zoo export`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from labelled import blocks
+from onnx_files.onnx_tools import assert_same, in_runtime, normal, outputs_of, session_of
+from typer.testing import CliRunner
+
+import hybrid as mx
+import model_zoo
+from model_zoo.cli import app
+
+SHARED = Path(__file__).parents[3] / "shared"
+CFG = """[net]
+width=16
+height=8
+[convolutional]
+filters=6
+size=1
+activation=linear
+[yolo]
+mask=0
+anchors=4,4
+classes=1
+num=1
+"""
+
+
+def export(*args):
+    return CliRunner().invoke(app, ["export", *map(str, args)], catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    data, out = blocks(tmp_path_factory.mktemp("blocks"), count=6), tmp_path_factory.mktemp("run")
+    options = {"backbone": "tiny", "size": 32, "batch_size": 4, "epochs": 2}
+    model_zoo.train("ssd", data, out, ctx=mx.cpu(), **options)
+    return out
+
+
+def test_a_run_goes_to_onnx_at_its_own_size_or_another(run):
+    result = export(run, "--to", "onnx", "--out", "net.onnx")
+    assert result.exit_code == 0, result.stderr
+    assert "checked with ONNX Runtime" in result.stdout and "less (0.485, " in result.stdout
+    assert session_of("net.onnx").get_inputs()[0].shape == ["batch", 3, 32, 32]
+    assert export(run, "--to", "onnx", "--out", "net.onnx", "--shape", "1,3,40,48").exit_code == 0
+    x, net = normal(1, 3, 40, 48), model_zoo.load(run, ctx=mx.cpu()).net
+    assert_same(in_runtime("net.onnx", x)[1:2], outputs_of(net, x)[1:2])
+
+
+@pytest.mark.parametrize(
+    ("to", "written"),
+    [("mxnet", "net-symbol.json"), ("safetensors", "net"), ("c", "net/*.h")],
+)
+def test_a_darknet_model_goes_to_every_other_format(to, written):
+    Path("net.cfg").write_text(CFG)
+    header = np.int32([0, 2, 5, 0, 0]).tobytes()
+    Path("net.weights").write_bytes(header + normal(24).tobytes())
+    result = export("net.cfg", "--to", to, "--out", "out/net")
+    assert result.exit_code == 0, result.stderr
+    assert "input: (1, 3, 8, 16), of pixels from 0 to 1\n" in result.stdout
+    assert list(Path("out").glob(written))
+
+
+def test_a_classifier_by_name_with_its_own_weights_and_classes():
+    net = model_zoo.get_model("mobilenet0.25", classes=2)
+    net.initialize()
+    net.infer_shape(mx.nd.ones((1, 3, 32, 32)))
+    net.save_parameters("own.params")
+    options = "--weights", "own.params", "--classes", "a,b", "--to", "safetensors"
+    result = export("mobilenet0.25", *options, "--shape", "1,3,32,32", "--out", "own.safetensors")
+    assert result.exit_code == 0, result.stderr
+    saved, exported = mx.nd.load("own.params"), model_zoo.get_model("mobilenet0.25", classes=2)
+    exported.load_parameters("own.safetensors")
+    assert_same([exported.output.weight.data().asnumpy()], [saved["output.weight"].asnumpy()])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nothing"], "is not a run's folder"),
+        (["ssd"], "is a family"),
+        (["yolo3_darknet53_voc"], "--weights"),
+        (["{run}", "--shape", "1,3,-4"], "--shape takes"),
+        (["{run}", "--shape", "1,5,32,32"], "needs a weight of shape"),
+        (["{run}", "--photo", "absent.jpg"], "absent.jpg"),
+    ],
+)
+def test_bad_input_is_one_line_and_no_file(run, arguments, message):
+    result = export(*(x.format(run=run) for x in arguments), "--to", "onnx", "--out", "net.onnx")
+    assert result.exit_code == 1 and message in result.stderr
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared")
+def test_yolo_fastest_is_checked_on_a_photo():
+    cfg = SHARED / "legacy_models" / "yolo_fastest_darknet" / "yolo-fastest-1.1.cfg"
+    photo = min((SHARED / "data" / "photos").glob("*.jpg"))
+    result = export(cfg, "--to", "onnx", "--out", "net.onnx", "--photo", photo)
+    assert result.exit_code == 0, result.stderr
+    assert "of person, bicycle" in result.stdout and "no detections" not in result.stdout
