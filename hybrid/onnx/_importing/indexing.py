@@ -54,7 +54,7 @@ def scatter_elements(
 
 def _scatter(x: Tensor, places: Any, updates: Any, reduction: str) -> Tensor:
     if reduction == "none":
-        return Tensor(F._internal._scatter_set_nd(x.array, updates, places))
+        return Tensor(F._internal._scatter_set_nd(x.array, updates, places, shape=x.shape))
     # MXNet has no operator that adds at indices. Sorted, the updates for a place are a run, and
     # their sum is the difference of two running sums.
     count, depth = math.prod(places.shape[1:]), places.shape[0]

@@ -40,7 +40,7 @@ def mark_kept(
     # The rows that pad the result all go to an extra first column.
     places = F.stack(F.reshape_like(F.contrib.index_array(kept, 0), kept), kept)
     marks = F.concat(F.zeros_like(kept[:, :1]), F.zeros_like(kept), dim=1)
-    marks = F._internal._scatter_set_nd(marks, F.ones_like(kept), places)
+    marks = F._internal._scatter_set_nd(marks, F.ones_like(kept), places, shape=marks.shape)
     return Tensor(F.where(marks[:, 1:], rank[:, :, 0], table.array))
 
 
