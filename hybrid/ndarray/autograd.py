@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import is_float
+from hybrid.core.dtypes import is_inexact
 from hybrid.core.errors import MXNetError, OperandError, user_line
 from hybrid.core.reverse import backpropagate, port_of
 from hybrid.core.state import Modes, state
@@ -180,7 +180,7 @@ def value_and_grad(
     both results are on the tape, so a loss may use them. An unused input gets zeros.
     """
     for x in inputs or [None]:
-        if not isinstance(x, NDArray) or not is_float(x._spec.dtype):
+        if not isinstance(x, NDArray) or not is_inexact(x._spec.dtype):
             given = x._spec.dtype if isinstance(x, NDArray) else type(x).__name__
             raise TypeError(
                 f"value_and_grad takes arrays of floats, got {given} (at {user_line()})"

@@ -180,7 +180,7 @@ class Ledger:
     def _unmatched(self, redirect: Redirect, path: str) -> SharingError:
         return SharingError(
             f"the mapping {redirect.text} at {redirect.line} matches nothing: there is no "
-            f"parameter under {path[:-1]!r}. The scopes hold {_listed(self._asked)}"
+            f"parameter under {path[:-1]!r}. Layers and params.get() made {_listed(self._asked)}"
         )
 
 
@@ -234,7 +234,7 @@ def _listed(names: Iterable[str]) -> str:
 
 def explain_sharing(error: Exception, parameters: Iterable[Parameter]) -> None:
     """Name the users in an error, since sizes that were left open clash only in a forward pass."""
-    for parameter in parameters:
-        if len(parameter._users) > 1:
-            users = _listed(parameter._users)
-            error.args = (f"{error}\n  {users} share one parameter, of shape {parameter.shape}",)
+    shared = [parameter for parameter in parameters if len(parameter._users) > 1]
+    for parameter in [x for x in shared if str(x.shape) in str(error)] or shared[:1]:
+        users = _listed(parameter._users)
+        error.args = (f"{error}\n  {users} share one parameter, of shape {parameter.shape}",)

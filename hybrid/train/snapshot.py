@@ -122,8 +122,8 @@ class Snapshot:
 
     def _tree(self) -> dict[str, Any]:
         tree = vars(self) | {"memories": [vars(memory) for memory in self.memories]}
-        own = [snapshot._tree() for snapshot in tree.pop("own")]
-        return tree | {"own": own} if own else tree
+        del tree["own"]  # Without any, the file is one that earlier releases read too.
+        return tree | {"own": [snapshot._tree() for snapshot in self.own]} if self.own else tree
 
     @staticmethod
     def decode(file: BinaryIO) -> Snapshot:

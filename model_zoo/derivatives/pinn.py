@@ -93,7 +93,7 @@ class PiNNLoss(nn.HybridBlock):
         d_sigmoid: Any = None,
         d_tanh: Any = None,
     ) -> Any:
-        inputs = sigmoid_input, tanh_input
+        inputs = F.flatten(sigmoid_input), F.flatten(tanh_input)
         targets = {"values": values, "d_sigmoid": d_sigmoid, "d_tanh": d_tanh}
         if all(target is None for target in targets.values()):
             raise ValueError("PiNNLoss needs a target: values, d_sigmoid or d_tanh")
@@ -124,13 +124,13 @@ class PiNNLoss(nn.HybridBlock):
             error = error * F.minimum(scale, self._max_scale)
         return F.mean(F.abs(error) if self._norm == "l1" else F.square(error), axis=0, exclude=True)
 
-    def _slopes_of_each(self, F: Any, inputs: Any, y: Any, of_sum: Any) -> list[Any]:
+    def _slopes_of_each(self, F: Any, inputs: tuple[Any, Any], y: Any, of_sum: Any) -> list[Any]:
         """In their sum, one output's rise could hide another's fall."""
         count = y.shape[1]
         if count == 1:
             return [of_sum]
         columns = F.broadcast_like(F.reshape(F.arange(count, dtype=y.dtype), (1, -1)), y)
-        return [self.net.derivatives(*inputs, columns == i)[1:] for i in range(count)]
+        return [self.net.derivatives(*inputs, selector=columns == i)[1:] for i in range(count)]
 
     def _falls(self, F: Any, name: str, x: Any, slope: Any) -> list[Any]:
         columns, width = self._rising[name], x.shape[1]

@@ -138,6 +138,13 @@ def test_a_prediction_is_zero_with_the_tanh_input_and_has_no_derivative_part(tmp
     assert_allclose(loaded(s, t + 1).asnumpy(), net(s, t + 1).asnumpy(), atol=1e-6)
 
 
+def test_a_single_feature_may_come_as_a_vector():
+    loss_of, x = PiNNLoss(randomized(PiNN([2, 1], [2, 1])), rising_tanh=[0]), nd.array([1, -2, 3])
+    column = x.reshape(3, 1)
+    expected = loss_of(column, column, d_tanh=column).asnumpy()
+    assert_allclose(loss_of(x, x, d_tanh=x).asnumpy(), expected)
+
+
 def test_targets_that_are_all_zero_give_a_finite_loss_and_gradient():
     net, x = randomized(PiNN([1], [1])), nd.ones((3, 1))
     with autograd.record():

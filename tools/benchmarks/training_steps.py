@@ -115,7 +115,11 @@ def lstm(steps, batch, size, layers, unrolled=False):
 
 
 CASES = {
-    "pinn": ("batch {}, width {}, depth {}", pinn, [(64, 16, 3), (1024, 16, 3), (4096, 32, 4)]),
+    "pinn": (
+        "batch {}, width {}, depth {}",
+        pinn,
+        [(64, 16, 3), (256, 16, 3), (1024, 16, 3), (4096, 32, 4)],
+    ),
     "lstm": (
         "{} steps, batch {}, size {}, {} layer(s)",
         lstm,
