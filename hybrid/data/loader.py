@@ -51,7 +51,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     if isinstance(data[0], NDArray):
         return nd.stack(*data)
     host = np.asarray(data)
-    if host.dtype.kind not in "biuf":
+    if host.dtype.kind not in "biufc":
         raise TypeError(f"cannot make a batch of {type(data[0]).__name__}; give a batchify_fn")
     return nd.array(host, dtype=host.dtype)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid import ndarray as nd
 from hybrid.core.context import Context
-from hybrid.core.dtypes import as_dtype, math_dtype
+from hybrid.core.dtypes import is_complex, math_dtype, real_dtype
 from hybrid.core.errors import user_line
 from hybrid.ndarray import NDArray
 
@@ -63,8 +63,9 @@ def clip_global_norm(
             f"arrays and {max_norm} (at {user_line()})"
         )
     # Squares overflow float16 long before the gradients themselves do.
-    dtype = np.result_type(*{math_dtype(as_dtype(array.dtype)) for array in arrays})
-    sums = [array.astype(dtype, copy=False).square().sum() for array in arrays]
+    dtype = np.result_type(*{real_dtype(math_dtype(array._spec.dtype)) for array in arrays})
+    sizes = (array.abs() if is_complex(array._spec.dtype) else array for array in arrays)
+    sums = [size.astype(dtype, copy=False).square().sum() for size in sizes]
     norm = nd.concat(*(x.as_in_context(arrays[0].context) for x in sums), dim=0).sum().sqrt()
     scale = nd.minimum(max_norm / (norm + 1e-8), 1)
     if check_isfinite:
@@ -74,6 +75,6 @@ def clip_global_norm(
         elif norm < max_norm:
             return norm
     for array in arrays:
-        scaled = array.astype(dtype, copy=False) * scale.as_in_context(array.context)
-        scaled.copyto(array)
+        wide = array if is_complex(array._spec.dtype) else array.astype(dtype, copy=False)
+        (wide * scale.as_in_context(array.context)).copyto(array)
     return norm

@@ -299,6 +299,18 @@ def test_a_complex_layer_is_drawn_in_both_parts_and_exported(tmp_path, rng):
     assert_allclose(gluon.SymbolBlock.imports(*files)(z).asnumpy(), result, 1e-4)
 
 
+def test_complex_gradients_are_clipped_with_real_ones():
+    z, x = nd.array([3j, 4]), nd.array([12])
+    assert gluon.utils.clip_global_norm([z, x], 6.5) == pytest.approx(13)
+    assert_allclose([*z.asnumpy(), *x.asnumpy()], [1.5j, 2, 6], 1e-6)
+
+
+def test_a_loader_stacks_complex_samples(rng):
+    samples = drawn(rng, (2, 3))
+    (batch,) = gluon.data.DataLoader(gluon.data.ArrayDataset(samples), 2)
+    assert_array_equal(batch.asnumpy(), samples, strict=True)
+
+
 def test_a_function_may_take_and_give_complex_numbers(hybridize):
     class Turn(autograd.Function):
         def forward(self, z, x):
