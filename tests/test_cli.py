@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import safetensors.numpy
@@ -104,6 +105,15 @@ def test_explain_shows_layers_a_drawing_and_a_source():
     assert "fc" in ElementTree.parse("plan.svg").getroot().itertext()
     assert "void body(" in hybrid("explain net-symbol.json --shape 2,3 --source 0")
     assert "no kernel 99" in hybrid("explain net-symbol.json --shape 2,3 --source 99", status=1)
+
+
+def test_the_layers_of_an_onnx_file_have_its_names():
+    hybrid("export net-symbol.json --to onnx --out m.onnx --shape 1,3")
+    model = onnx.load("m.onnx")
+    for node in model.graph.node:
+        node.name = f"/head/{node.op_type}"
+    onnx.save(model, "m.onnx")
+    assert re.search(r"matmul.*\n +/head/(Gemm|MatMul)", hybrid("explain m.onnx"))
 
 
 def test_what_has_no_kernel_is_named_with_its_layer_and_file():

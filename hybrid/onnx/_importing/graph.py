@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybrid.core import lineage
 from hybrid.core.context import cpu
 from hybrid.core.dtypes import DType, float_limits, is_float
 from hybrid.core.errors import IndexRangeError, OperandError
@@ -25,6 +27,7 @@ from hybrid.onnx._importing import (  # noqa: F401 (they register their rules)
 )
 from hybrid.onnx._importing.rules import RULES, Rule
 from hybrid.onnx._importing.tensors import Tensor
+from hybrid.symbol.names import Names
 from hybrid.symbol.trace import outside_trace
 
 
@@ -88,7 +91,9 @@ class Run:
         values = ChainMap[str, Any](own, graph.constants, outer)
         for node in graph.nodes:
             try:
-                results = self._node(node, values)
+                # An explanation calls its layers by the file's names.
+                with Names(f"{node.name}:") if lineage.active.lineage else nullcontext():
+                    results = self._node(node, values)
                 if any(node.outputs[len(results) :]):
                     raise OperandError(
                         f"it gives {len(results)} of its {len(node.outputs)} outputs"
