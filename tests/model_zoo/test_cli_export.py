@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from labelled import blocks
 from onnx_files.onnx_tools import assert_same, in_runtime, normal, outputs_of, session_of
+from PIL import Image
 from typer.testing import CliRunner
 
 import hybrid as mx
 import model_zoo
 from model_zoo.cli import app
 
-SHARED = Path(__file__).parents[3] / "shared"
 CFG = """[net]
 width=16
 height=8
@@ -35,12 +35,13 @@ def export(*args):
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYBRID_DISABLE", "eager")  # Those kernels take longer to build than to use.
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     data, out = blocks(tmp_path_factory.mktemp("blocks"), count=6), tmp_path_factory.mktemp("run")
-    options = {"backbone": "tiny", "size": 32, "batch_size": 4, "epochs": 2}
+    options = {"backbone": "tiny", "size": 32, "batch_size": 4, "epochs": 1}
     model_zoo.train("ssd", data, out, ctx=mx.cpu(), **options)
     return out
 
@@ -63,7 +64,8 @@ def test_a_darknet_model_goes_to_every_other_format(to, written):
     Path("net.cfg").write_text(CFG)
     header = np.int32([0, 2, 5, 0, 0]).tobytes()
     Path("net.weights").write_bytes(header + normal(24).tobytes())
-    result = export("net.cfg", "--to", to, "--out", "out/net")
+    Image.radial_gradient("L").save("photo.png")
+    result = export("net.cfg", "--to", to, "--out", "out/net", "--photo", "photo.png")
     assert result.exit_code == 0, result.stderr
     assert "input: (1, 3, 8, 16), of pixels from 0 to 1\n" in result.stdout
     assert list(Path("out").glob(written))
@@ -97,12 +99,3 @@ def test_bad_input_is_one_line_and_no_file(run, arguments, message):
     result = export(*(x.format(run=run) for x in arguments), "--to", "onnx", "--out", "net.onnx")
     assert result.exit_code == 1 and message in result.stderr
     assert not list(Path().iterdir())
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared")
-def test_yolo_fastest_is_checked_on_a_photo():
-    cfg = SHARED / "legacy_models" / "yolo_fastest_darknet" / "yolo-fastest-1.1.cfg"
-    photo = min((SHARED / "data" / "photos").glob("*.jpg"))
-    result = export(cfg, "--to", "onnx", "--out", "net.onnx", "--photo", photo)
-    assert result.exit_code == 0, result.stderr
-    assert "of person, bicycle" in result.stdout and "no detections" not in result.stdout

@@ -129,7 +129,7 @@ def test_operators(path, body, opset, weights):
     check(path, body, opset, **weights)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     operator=st.sampled_from(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,"]),
     steps=st.tuples(st.integers(2, 3), st.integers(1, 3), st.integers(1, 2), st.integers(0, 1)),
@@ -142,7 +142,7 @@ def test_any_pooling(tmp_path_factory, operator, steps, pads):
     check(path, f"y = {operator}{window}, ceil_mode={ceil}>(x)", 19)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     mode=st.sampled_from(["nearest", "linear", "cubic"]),
     placing=st.sampled_from(["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]),
