@@ -110,15 +110,13 @@ def export(
         wanted = None if shape is None else _parse_shape(shape)
         source = _open(model, weights, classes)
         source.shape = wanted or source.shape
-        if photo is None:
-            noise = np.random.default_rng(0).random(source.shape, np.float32)
-            example = narrowed_for(source.net, mx.nd.array(noise))
+        given: dict[str, Any] = {"shape": source.shape}
+        if photo is None:  # The export then looks for an input on which a detector finds something.
+            given["dtype"] = narrowed_for(source.net, mx.nd.zeros(1)).dtype
         else:
-            example = source.input_from(photo)
-        exported = shipping.export(source.net, to.value, out, inputs=example, name=name, cpu=cpu)
+            given = {"inputs": source.input_from(photo)}
+        exported = shipping.export(source.net, to.value, out, **given, name=name, cpu=cpu)
         lines = [str(exported), str(source)]
         if isinstance(source.net, Detector):
             lines.append(f"outputs: ids, scores and boxes, of {', '.join(source.net.classes)}")
-            if to != "safetensors" and source.net(example)[0].max().asscalar() < 0:
-                lines.append("note: the check's input has no detections. --photo gives another")
         Console().print(plain("\n".join(lines)), soft_wrap=True)
