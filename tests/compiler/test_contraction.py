@@ -51,7 +51,7 @@ def test_axes_may_lie_in_any_order(product, dtype, conjugated):
 @pytest.mark.parametrize("subscripts", ["bij,bjk->bik", "bji,bkj->bik"])
 @pytest.mark.parametrize(
     "sizes",
-    [(2, 620, 1030, 5), (1, 13, 1100, 210), (2, 3, 9001, 5), (2, 3, 5, 2100), (2100, 2, 3, 2)],
+    [(2, 2100, 9, 5), (2, 13, 2100, 210), (2, 3, 9001, 5), (2, 3, 5, 2100), (2100, 2, 3, 2)],
 )
 def test_products_of_several_blocks(subscripts, sizes, dtype):
     compiled(subscripts, dict(zip("bijk", sizes, strict=True)), dtype)

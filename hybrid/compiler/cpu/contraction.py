@@ -22,8 +22,7 @@ from hybrid.core.value import Shape, Shaped, Spec
 
 Groups = tuple[tuple[int, ...], ...]  # For each axis of a matrix product, the axes that make it up.
 
-_DEEPEST_BLOCK = 1024
-_BLOCK_BYTES = 9 << 18  # Of a block of the first factor, and of the sums. Both may spill to L3.
+_BLOCK_BYTES = 9 << 18  # Of a copy of the first factor, and of the sums. Both may spill to L3.
 _LONGEST_BLOCK = 2048  # Its offsets should not crowd the numbers out of the cache.
 _LONG_SIDE = 128
 _SHORTEST_SPAN, _MOST_SPANS = 4096, 64
@@ -193,10 +192,12 @@ def _blocks(
 ) -> tuple[int, ...]:
     """The groups, rows, columns and depth of one task."""
     # A panel stays in the second-level cache while long rows of a stream past it.
-    deepest = min(level2_bytes() // 4 // (target.panel * target.item), _DEEPEST_BLOCK)
+    deepest = min(level2_bytes() // 2 // (target.panel * target.item), _LONGEST_BLOCK)
+    deepest = deepest if is_in_rows else deepest // 2
     block_depth = even_block(depth, deepest, target.lanes) if depth > deepest else depth
     room = _BLOCK_BYTES // target.item
-    block_rows = even_block(rows, min(room // block_depth, _LONGEST_BLOCK), target.tile_rows)
+    most_rows = _LONGEST_BLOCK if is_in_rows else min(room // block_depth, _LONGEST_BLOCK)
+    block_rows = even_block(rows, most_rows, target.tile_rows)
     most_cols = room // block_rows if depth > block_depth else _LONGEST_BLOCK
     block_cols = even_block(cols, min(most_cols, _LONGEST_BLOCK), target.panel)
     wanted = task_count(groups * rows * round_up(cols, target.lanes) * (depth + 8) / target.lanes)
