@@ -16,6 +16,11 @@ from pathlib import Path
 from typing import Any
 
 _EMULATOR = "cuda_emulator"
+# The declaration of registers, and the product with pi / 2**64 by which CUDA's sinf and cosf reduce
+# a huge angle. Ordinary angles never reach it.
+_CUDAS_OWN_FLOAT64 = re.compile(
+    r"\.reg \.f64|cvt\.rn\.f64\.s64[^;]*;\s*mul\.f64[^;]*0d3BF921FB54442D19;\s*cvt\S*\.f32\.f64"
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ def compile_reports(
                 registers=_largest(r"Used (\d+) registers", log),
                 spill_bytes=_largest(r"(\d+) bytes spill stores", log),
                 stack_bytes=_largest(r"(\d+) bytes (?:stack frame|cumulative stack size)", log),
-                uses_float64=re.search(r"\.f64\b", ptx) is not None,
+                uses_float64=".f64" in _CUDAS_OWN_FLOAT64.sub("", ptx),
             )
         )
     return reports

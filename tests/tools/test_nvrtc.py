@@ -73,3 +73,11 @@ def test_a_failure_names_the_source_and_holds_the_log():
 def test_a_virtual_architecture_is_refused():
     with pytest.raises(ValueError, match="real architecture"):
         nvrtc.compile_report(SMALL, "compute_80")
+
+
+def test_a_sine_of_float32_is_not_counted_as_float64():
+    source = 'extern "C" __global__ void k(float *x) { x[0] = %s; }'
+    single, double = nvrtc.compile_reports(
+        [source % "sinf(x[1])", source % "sin((double)x[1])"], "sm_80"
+    )
+    assert (single.uses_float64, double.uses_float64) == (False, True)
