@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hybrid.core.context import cpu
-from hybrid.core.dtypes import BOOL, TRAITS
+from hybrid.core.dtypes import BOOL, as_dtype
 from hybrid.core.errors import FormatError
 from hybrid.core.value import from_numpy
 from hybrid.formats import params
@@ -82,10 +82,9 @@ def _load_safetensors(fname: FileName) -> dict[str, NDArray]:
 
 
 def _array(name: str, tensor: Mapping[str, Any]) -> NDArray:
-    dtype = next((x for x in TRAITS if x.name == _TYPE_NAMES.get(tensor["dtype"])), None)
-    if dtype is None:
+    if tensor["dtype"] not in _TYPE_NAMES:
         raise FormatError(f"{name!r} has the type {tensor['dtype']}, which is not supported")
-    raw = np.frombuffer(tensor["data"], np.uint8)
+    dtype, raw = as_dtype(_TYPE_NAMES[tensor["dtype"]]), np.frombuffer(tensor["data"], np.uint8)
     # Generated code relies on a boolean being exactly 0 or 1.
     elements = raw != 0 if dtype == BOOL else raw.copy().view(dtype)
     try:

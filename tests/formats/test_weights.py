@@ -1,5 +1,7 @@
 import json
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -101,3 +103,17 @@ def test_the_reserved_name_is_refused_and_leaves_no_file(tmp_path):
     with pytest.raises(mx.MXNetError, match="cannot hold this name"):
         block.save_parameters(tmp_path / "net.safetensors")
     assert not list(tmp_path.iterdir())
+
+
+def test_bfloat16_loads_in_a_process_that_has_not_used_it(tmp_path):
+    header = {"bias": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]}}
+    (tmp_path / "x.safetensors").write_bytes(by_hand(header, struct.pack("<f", 1.5)[2:]))
+    script = """
+import sys, hybrid
+block = hybrid.nn.Block()
+block.bias = block.params.get("bias", shape=(1,))
+block.load_parameters(sys.argv[1], cast_dtype=True)
+print(block.bias.data().asscalar())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "x.safetensors"])
+    assert float(printed) == 1.5
