@@ -10,12 +10,12 @@ import numpy as np
 from hybrid import autograd
 from hybrid.gluon import loss, nn
 
-__all__ = ["Generator", "SequenceGAN", "fractional_noise", "rescaled"]
+__all__ = ["SequenceGAN", "fractional_noise"]
 
 _FLATTEST = 1e-6  # A window with a smaller range than this is not stretched in full.
 
 
-def rescaled(F: Any, window: Any, like: Any) -> Any:
+def _rescaled(F: Any, window: Any, like: Any) -> Any:
     """`window`, with each feature stretched to the lowest and highest value it has in `like`."""
     low, high, wanted_low, wanted_high = (
         extreme(x, axis=1, keepdims=True) for x in (window, like) for extreme in (F.min, F.max)
@@ -74,7 +74,7 @@ class Generator(nn.HybridBlock):
             code, before = F.tanh(self.encoder(windows[-1])), windows[-1]
             noise = F.flatten(F.random.normal_like(before))
             decoded = F.reshape_like(self.decoder(F.concat(code, noise, dim=1)), before)
-            windows.append(rescaled(F, decoded, before))
+            windows.append(_rescaled(F, decoded, before))
             codes.append(code)
         return F.concat(*windows[1:], dim=1), F.reshape(F.stack(*codes, axis=1), shape=(-3, 0))
 

@@ -23,3 +23,4 @@ _ATTACHED = (
 
 for _owner, _name, _function in _ATTACHED:
     setattr(_owner, _name, _function)
+    getattr(_owner, "__all__", []).append(_name)

@@ -40,6 +40,8 @@ def populate(module_name: str, call: Call) -> None:
     for path, function in functions.items():
         *folders, name = path.split(".")
         setattr(functools.reduce(_submodule, folders, sys.modules[module_name]), name, function)
+    offered = {path.partition(".")[0] for path in functions}
+    sys.modules[module_name].__all__.extend(sorted(offered - {"_internal"}))
 
 
 def add_functions(module_name: str, *functions: Callable[..., Any]) -> None:

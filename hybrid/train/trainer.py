@@ -25,6 +25,8 @@ from hybrid.train.updater import Updater
 if TYPE_CHECKING:
     from hybrid.train.amp.scaling import LossScaler
 
+__all__ = ["Trainer"]
+
 _KVSTORES = ("device", "local", "nccl", *DISTRIBUTED_KVSTORES)
 
 

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+__all__ = ["cell_grid", "clipped", "fit_shapes", "ssd_shapes", "stored_anchors", "tiled"]
+
 Shapes: TypeAlias = Sequence[Sequence[float]]  # A width and a height for each anchor of a cell.
 
 _MOST_BOXES_FITTED = 10_000

@@ -5,6 +5,8 @@ Coordinates are continuous, so a width is `right - left`. Functions take `F`, `n
 
 from typing import Any
 
+__all__ = ["around", "pairwise_iou", "shape_iou", "sizes_of", "to_centres", "to_corners"]
+
 _TINY = 1e-12
 
 

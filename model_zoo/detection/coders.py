@@ -4,6 +4,8 @@ from typing import Any
 
 from model_zoo.detection.boxes import around, to_centres
 
+__all__ = ["decode_in_cells", "decode_offsets", "encode_offsets"]
+
 # SSD divides its offsets by these, to bring their spread near 1.
 _SHIFT_UNIT, _SCALE_UNIT = 0.1, 0.2
 _LARGEST_LOG_SCALE = 20.0  # Keeps a box and its area finite.

@@ -7,6 +7,8 @@ from hybrid.gluon import nn
 from model_zoo.detection.heads import Predictor
 from model_zoo.detection.tables import best_of, take_rows
 
+__all__ = ["Detector"]
+
 Reused: TypeAlias = Sequence[str] | Mapping[Any, Any] | None
 
 

@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from model_zoo.detection.inference import Detection
 
+__all__ = ["draw_detections", "side_by_side"]
+
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # Its multiples spread hues evenly, however many there are.
 
 

@@ -9,6 +9,8 @@ import hybrid as mx
 from hybrid.gluon import nn
 from model_zoo.detection.precision import widened
 
+__all__ = ["Predictor", "TopDown", "conv", "conv_norm", "upsampled_like"]
+
 _HIDDEN = mx.init.Xavier("gaussian", "in", 2)
 _OUTPUT = mx.init.Normal(0.01)
 

@@ -15,6 +15,8 @@ from model_zoo.detection.detector import Detector
 from model_zoo.detection.precision import narrowed_for
 from model_zoo.photos import as_rgb, read_photo
 
+__all__ = ["Detection", "PhotoDetector", "normalized"]
+
 _LONGEST_SIDE = 1024  # Where the photo's shape is kept, as in GluonCV.
 _GRAIN = 32  # Each size needs a plan of its own, so the longer side is a multiple of this.
 

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from model_zoo.detection.tables import as_rows, best_of, take_rows
 
+__all__ = ["Peaks", "as_heat", "peaks", "read_at"]
+
 STRIDE = 4  # Pixels to a cell of a heat map.
 HEAT_BIAS = -4.6  # A heat of 1% to start from.
 _MARGIN = 1e-4  # Keeps the logarithms in the loss finite.

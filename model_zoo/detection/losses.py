@@ -4,6 +4,8 @@ from typing import Any
 
 from model_zoo.detection.targets import SsdTargets, YoloTargets, mined
 
+__all__ = ["heat_loss", "masked_l1", "ssd_losses", "tag_losses", "yolo_losses"]
+
 
 def _per_image(F: Any, x: Any) -> Any:
     return F.sum(x, axis=0, exclude=True)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+__all__ = ["hard_negatives", "match_anchors"]
+
 _ANY_OVERLAP = 1e-12
 
 

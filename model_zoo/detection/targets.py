@@ -12,6 +12,22 @@ from model_zoo.detection.coders import encode_offsets
 from model_zoo.detection.matching import hard_negatives, match_anchors
 from model_zoo.detection.tables import owners, positions, running_max, take_rows
 
+__all__ = [
+    "CentreTargets",
+    "Keypoints",
+    "SsdTargets",
+    "YoloLevel",
+    "YoloTargets",
+    "cell_of",
+    "centre_targets",
+    "ignoring_near_misses",
+    "keypoint_targets",
+    "mined",
+    "smoothed",
+    "ssd_targets",
+    "yolo_targets",
+]
+
 
 def _rows_or_zeros(F: Any, table: Any, rows: Any) -> Any:
     return take_rows(F, table, rows) * (rows >= 0).expand_dims(2)

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from hybrid.compat.gluon.model_zoo.vision import (
+    _parts,
     densenet,
     inception,
     mobilenet,
@@ -14,7 +15,6 @@ from hybrid.compat.gluon.model_zoo.vision import (
     squeezenet,
     vgg,
 )
-from hybrid.compat.gluon.model_zoo.vision._parts import Classifier, choose
 from hybrid.compat.gluon.model_zoo.vision.alexnet import *  # noqa: F403
 from hybrid.compat.gluon.model_zoo.vision.alexnet import alexnet as _alexnet
 from hybrid.compat.gluon.model_zoo.vision.densenet import *  # noqa: F403
@@ -25,7 +25,7 @@ from hybrid.compat.gluon.model_zoo.vision.squeezenet import *  # noqa: F403
 from hybrid.compat.gluon.model_zoo.vision.vgg import *  # noqa: F403
 
 _MULTIPLIERS = (0.25, 0.5, 0.75, 1.0)
-_MODELS: dict[str, Callable[..., Classifier]] = {
+_MODELS: dict[str, Callable[..., _parts.Classifier]] = {
     "alexnet": _alexnet,
     **{f"densenet{n}": partial(densenet.get_densenet, n) for n in densenet.densenet_spec},
     "inceptionv3": inception.inception_v3,
@@ -45,9 +45,9 @@ def get_model_list() -> list[str]:
     return list(_MODELS)
 
 
-def get_model(name: str, **kwargs: Any) -> Classifier:
+def get_model(name: str, **kwargs: Any) -> _parts.Classifier:
     """A new classifier. `pretrained=True` loads MXNet's file for it from `root`, onto `ctx`."""
-    return choose(_MODELS, name.lower(), "the name of a model")(**kwargs)
+    return _parts.choose(_MODELS, name.lower(), "the name of a model")(**kwargs)
 
 
 class _Package(ModuleType):
