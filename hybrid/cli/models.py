@@ -18,8 +18,9 @@ from hybrid.formats.params import without_role
 from hybrid.formats.reading import open_to_read
 from hybrid.ndarray import NDArray
 from hybrid.nn import HybridBlock, SymbolBlock, initializer
+from hybrid.nn.suitable import float_type_of
 from hybrid.ops.registry import OPERATORS
-from hybrid.shipping._examples import float_type_of, random_array
+from hybrid.shipping._examples import random_array
 from hybrid.symbol import Symbol, var
 from hybrid.symbol.graph import OpNode
 

@@ -89,8 +89,7 @@ def _as_real_product(a: _Complex, b: _Complex) -> _Complex:
     """The rows of a's pairs, times b with i * b between its rows."""
     (batch, rows, depth), columns = a.parts[0].shape, b.parts[0].shape[2]
     if rows < columns:  # It is the smaller factor that doubles.
-        flip = p.Transpose((0, 2, 1))
-        return _moved(_as_real_product(_moved(b, flip), _moved(a, flip)), flip)
+        return _moved(_as_real_product(_moved(b, p.FLIP), _moved(a, p.FLIP)), p.FLIP)
     x, y = b.parts
     turned = (y, -x) if a.is_conjugated else (-y, x)
     lines = [p.reshape(part, (batch, depth, 1, columns)) for part in (x, y, *turned)]

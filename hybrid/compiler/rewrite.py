@@ -94,7 +94,7 @@ def merge_transposes(build: Rewriter, node: Node) -> Node | None:
 @rule(p.Transpose)
 def transpose_factors(build: Rewriter, node: Node) -> Node | None:
     """(a @ b).T -> b.T @ a.T, whose rows are written whole. A dense weight's gradient is one."""
-    (y,), flip = node.inputs, p.Transpose((0, 2, 1))
+    (y,), flip = node.inputs, p.FLIP
     if node.primitive != flip or not isinstance(y.primitive, p.Matmul) or build.uses[y] > 1:
         return None
     a, b = y.inputs
@@ -154,7 +154,7 @@ def scatter_one_by_comparing(build: Rewriter, node: Node) -> Node | None:
     if updates.shape[1] != 1:
         return None
     places = build(p.Reshape((1, node.shape[1], 1)), build(p.Iota(node.shape[1])))
-    zero = build(p.Constant(bytes(node.dtype.itemsize), node.dtype))
+    zero = build(p.Constant.of(0, node.dtype))
     return build(p.where, build(p.equal, places, index), updates, zero)
 
 

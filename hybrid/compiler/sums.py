@@ -14,14 +14,13 @@ from hybrid.core.graph import Graph, Node, input_like, node_of
 
 _FEWEST_PRODUCTS = 4
 _MOST_PARTS_SEARCHED = 64  # It keeps the pass linear in the size of the graph.
-_FLIP = p.Transpose((0, 2, 1))
 
 
 def regroup_sums(graph: Graph) -> Graph | None:
     """The graph with such terms joined, or None if it has none."""
     sums = [node for node in graph.nodes if node.primitive is p.add]
     partial = {x for node in sums for x in node.inputs if _is_partial_sum(graph, x, node)}
-    found = {node: _sorted_terms(graph, node, partial) for node in sums if node not in partial}
+    found = {node: _grouped_terms(graph, node, partial) for node in sums if node not in partial}
     found = {node: groups for node, groups in found.items() if any(x[1:] for x in groups)}
     if not found:
         return None
@@ -50,7 +49,7 @@ def _is_partial_sum(graph: Graph, x: Node, total: Node) -> bool:
     return x.primitive is p.add and x.shape == total.shape and graph.uses(x) == 1
 
 
-def _sorted_terms(graph: Graph, total: Node, partial: set[Node]) -> list[list[Node]]:
+def _grouped_terms(graph: Graph, total: Node, partial: set[Node]) -> list[list[Node]]:
     """The terms of a sum, in groups that can each become one."""
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     pending = list(total.inputs[::-1])
@@ -167,6 +166,6 @@ def _one_product(group: Sequence[Node], new: Mapping[Node, Node]) -> Node:
 
 def _concatenated(factors: Sequence[Node], axis: int) -> Node:
     """Transposed factors are joined as they lie."""
-    if all(x.primitive == _FLIP for x in factors):
-        return node_of(_FLIP, node_of(p.Concat(3 - axis), *[x.inputs[0] for x in factors]))
+    if all(x.primitive == p.FLIP for x in factors):
+        return node_of(p.FLIP, node_of(p.Concat(3 - axis), *[x.inputs[0] for x in factors]))
     return node_of(p.Concat(axis), *factors)

@@ -123,7 +123,7 @@ def stack_planes(filters: Node, stacked: int) -> Node:
     channels = stacked // (planes * down * across)
     padded = (*first, channels, planes, 3 * down, 3 * across)
     if padded != filters.shape:
-        zero = node_of(p.Constant(bytes(filters.dtype.itemsize), filters.dtype))
+        zero = node_of(p.Constant.of(0, filters.dtype))
         zeros = node_of(p.Broadcast(padded), zero)
         filters = node_of(p.UpdateSlice(p.whole(filters.shape)), zeros, filters)
     pieces = _reshaped(filters, (math.prod(first), channels, planes, down, 3, across, 3))

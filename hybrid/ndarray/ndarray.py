@@ -298,9 +298,7 @@ class NDArray(Methods):
             filled = run_named("_plus_scalar", run_named("zeros_like", target), scalar=given)
             if filled.dtype == target.dtype:
                 return filled
-            return run_named(
-                "Cast", filled, dtype=target.dtype
-            )  # As of booleans, which became integers.
+            return run_named("Cast", filled, dtype=target.dtype)  # Booleans have become integers.
         if not isinstance(given, NDArray):
             given = array(given, self.context, self.dtype)
         update: Value = given.as_in_context(self.context).astype(self.dtype, False)._read()

@@ -19,7 +19,7 @@ from hybrid.core.value import Shape, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer
 from hybrid.nn.initializer import InitDesc, Initializer
-from hybrid.nn.own_optimizer import NO_OPTIMIZER, are_alike, checked_choice, described
+from hybrid.nn.optimizer_choice import NO_OPTIMIZER, are_alike, checked_choice, describe_choice
 from hybrid.nn.revision import Revised
 from hybrid.symbol import Symbol
 from hybrid.symbol.graph import OpNode
@@ -172,8 +172,8 @@ class Parameter(Revised):
         if len(self._users) > 1 and old and new and not are_alike(old, new):
             raise ParameterMismatchError(
                 f"{' and '.join(map(repr, self._users))} share one parameter, which has "
-                f"{described(old)}, and cannot also have {described(new)}. To change it for all "
-                f"of them, set it to None first (at {user_line()})"
+                f"{describe_choice(old)}, and cannot also have {describe_choice(new)}. To "
+                f"change it for all of them, set it to None first (at {user_line()})"
             )
         self._optimizer = new
 

@@ -12,21 +12,16 @@ import numpy as np
 
 from hybrid.core.context import Context
 from hybrid.core.dtypes import as_dtype
+from hybrid.core.text import first_few
 from hybrid.formats import params as params_file
 from hybrid.formats import weights
 from hybrid.formats.atomic import FileName
 from hybrid.ndarray import NDArray
 from hybrid.nn import initializer, scopes
-from hybrid.nn.own_optimizer import are_alike, checked_choice
+from hybrid.nn.optimizer_choice import are_alike, checked_choice
 from hybrid.nn.parameter import Constant, Contexts, Init, Parameter, ParameterMismatchError
 
-_NAMES_SHOWN = 5
 _Kind = TypeVar("_Kind", bound=Parameter)
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
 
 
 class ParameterDict:
@@ -241,7 +236,7 @@ class ParameterDict:
 
     def _require_prefix(self, prefix: str, argument: str) -> None:
         if others := [name for name in self if not name.startswith(prefix)]:
-            raise ValueError(f"{argument} is {prefix!r}, which does not start {_listed(others)}")
+            raise ValueError(f"{argument} is {prefix!r}, which does not start {first_few(others)}")
 
     def _check_names(
         self, saved: Mapping[str, NDArray], allow_missing: bool, ignore_extra: bool
@@ -249,13 +244,13 @@ class ParameterDict:
         missing = [name for name in self if name not in saved]
         if missing and not allow_missing:
             raise ParameterMismatchError(
-                f"there is no value for {_listed(missing)}; the names are {_listed(list(saved))}. "
+                f"there is no value for {first_few(missing)}; the names are {first_few(saved)}. "
                 "Check the prefixes, or pass allow_missing=True"
             )
         extra = [name for name in saved if name not in self]
         if extra and not ignore_extra:
             raise ParameterMismatchError(
-                f"there is no parameter for {_listed(extra)}. Pass ignore_extra=True to skip them"
+                f"there is no parameter for {first_few(extra)}. Pass ignore_extra=True to skip them"
             )
 
 

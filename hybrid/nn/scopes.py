@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from hybrid.core.errors import user_line
-from hybrid.nn.own_optimizer import checked_choice
+from hybrid.nn.optimizer_choice import checked_choice
 from hybrid.nn.sharing import Ledger, Redirect
 from hybrid.symbol.names import Names, current_names
 

@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from hybrid.core.errors import user_line
-from hybrid.nn.own_optimizer import are_alike, described
+from hybrid.core.text import first_few
+from hybrid.nn.optimizer_choice import are_alike, describe_choice
 from hybrid.nn.parameter import Constant, Parameter, ParameterMismatchError
-
-_NAMES_SHOWN = 5
 
 
 class SharingError(ParameterMismatchError):
@@ -180,7 +179,7 @@ class Ledger:
     def _unmatched(self, redirect: Redirect, path: str) -> SharingError:
         return SharingError(
             f"the mapping {redirect.text} at {redirect.line} matches nothing: there is no "
-            f"parameter under {path[:-1]!r}. Layers and params.get() made {_listed(self._asked)}"
+            f"parameter under {path[:-1]!r}. Layers and params.get() made {first_few(self._asked)}"
         )
 
 
@@ -188,7 +187,7 @@ def _merge(present: Parameter, wanted: Parameter) -> None:
     """Complete a parameter from another user's declaration, unless they contradict each other."""
     if (difference := _difference(present, wanted)) is not None:
         raise ParameterMismatchError(
-            f"{wanted.name!r} cannot share the parameter of {_listed(present._users)}: it has "
+            f"{wanted.name!r} cannot share the parameter of {first_few(present._users)}: it has "
             f"{difference[1]}, but that has {difference[0]} (at {user_line()})"
         )
     if wanted.shape:
@@ -197,7 +196,7 @@ def _merge(present: Parameter, wanted: Parameter) -> None:
         present.init = wanted.init
     elif wanted.init not in (None, present.init):
         warnings.warn(
-            f"{wanted.name!r} shares the parameter of {_listed(present._users)}, and so its "
+            f"{wanted.name!r} shares the parameter of {first_few(present._users)}, and so its "
             f"initializer too, in place of its own (at {user_line()})",
             stacklevel=1,
         )
@@ -211,7 +210,7 @@ def _difference(present: Parameter, wanted: Parameter) -> tuple[str, str] | None
             return f"the shape {old}", f"the shape {new}"
     # Layers declare no optimizer, so one that was assigned afterwards is no contradiction.
     if not any(are_alike(wanted.optimizer, x) for x in (present.optimizer, present._declared_with)):
-        return described(present.optimizer), described(wanted.optimizer)
+        return describe_choice(present.optimizer), describe_choice(wanted.optimizer)
     if present.dtype != wanted.dtype:
         return f"the type {present.dtype}", f"the type {wanted.dtype}"
     for key, default in (("grad_req", "write"), ("lr_mult", 1), ("wd_mult", 1)):
@@ -226,15 +225,9 @@ def _fixed_value(parameter: Parameter) -> Any:
     return parameter.value.asnumpy() if isinstance(parameter, Constant) else ()
 
 
-def _listed(names: Iterable[str]) -> str:
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - _NAMES_SHOWN} more" if len(quoted) > _NAMES_SHOWN else ""
-    return (", ".join(quoted[:_NAMES_SHOWN]) or "none") + more
-
-
 def explain_sharing(error: Exception, parameters: Iterable[Parameter]) -> None:
     """Name the users in an error, since sizes that were left open clash only in a forward pass."""
     shared = [parameter for parameter in parameters if len(parameter._users) > 1]
     for parameter in [x for x in shared if str(x.shape) in str(error)] or shared[:1]:
-        users = _listed(parameter._users)
+        users = first_few(parameter._users)
         error.args = (f"{error}\n  {users} share one parameter, of shape {parameter.shape}",)

@@ -17,7 +17,6 @@ from hybrid.core.value import Shape, Value
 from hybrid.ops.checks import check_layout
 from hybrid.ops.precision import widen, widen_floats
 from hybrid.ops.registry import operator
-from hybrid.ops.sequences import part
 
 
 def _between(fraction: Value, cells: int) -> tuple[Value, Value]:
@@ -63,7 +62,8 @@ class _Corners:
         return _mix(left, right, across)
 
     def _read(self, table: Value, start: int, first: Value) -> Value:
-        return p.gather(part(table, 2, start, start + self._length(table)), first, 2)
+        entries = p.slice_along(table, 2, range(start, start + self._length(table)))
+        return p.gather(entries, first, 2)
 
     def _length(self, table: Value) -> int:
         return table.shape[2] - self.right - self.deeper
@@ -80,7 +80,8 @@ class _Corners:
             sums = p.scatter_add(g * (share * weight), first, 2, length)
             place = p.along(table.shape, 2, range(start + step, start + step + length))
             parts.append(p.update_slice(p.full_like(table, 0), place, sums))
-        rises = part(table, 2, self.deeper, entries) - part(table, 2, 0, entries - self.deeper)
+        far = p.slice_along(table, 2, range(self.deeper, entries))
+        rises = far - p.slice_along(table, 2, range(entries - self.deeper))
         slope = _Corners(self.right, 0)._along_row(rises, 0, first, across)
         return [_total(parts), None, None, p.reduce("sum", g * slope, [3])]
 

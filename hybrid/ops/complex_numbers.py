@@ -19,6 +19,10 @@ def complex_result(dtype: DType, **_: Any) -> list[DType]:
     return [complex_dtype(dtype)]
 
 
+def float_result(dtype: DType, **_: Any) -> list[DType]:
+    return [real_dtype(complex_dtype(dtype))]
+
+
 @operator("complex", types=complex_result)
 def make_complex(real: Value, imag: Value) -> Value:
     """real + 1j * imag, for arrays that broadcast."""
@@ -43,11 +47,7 @@ def conj(data: Value) -> Value:
     return p.conj(data)
 
 
-def _angle_type(dtype: DType, **_: Any) -> list[DType]:
-    return [real_dtype(complex_dtype(dtype))]
-
-
-@operator("angle", methods=["angle"], types=_angle_type)
+@operator("angle", methods=["angle"], types=float_result)
 def angle(data: Value) -> Value:
     """The angle of each element from the positive real axis, from -pi to pi."""
     check_numeric(data.dtype)

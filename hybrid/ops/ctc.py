@@ -10,7 +10,7 @@ from hybrid.ops.checks import check_rank
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import widen_floats
 from hybrid.ops.registry import operator
-from hybrid.ops.sequences import optional_inputs_in_order, part, time_steps
+from hybrid.ops.sequences import optional_inputs_in_order, time_steps
 from hybrid.ops.softmax import log_softmax
 
 # The logarithm of zero. With -inf, gradients through impossible paths would be NaN.
@@ -38,7 +38,7 @@ def _log_sum_exp(first: Value, *others: Value) -> Value:
 def _delayed(x: Value, places: int, fill: float) -> Value:
     """Each row of `x`, moved to the right."""
     filler = p.full((x.shape[0], places), fill, x.dtype, x.ctx)
-    return part(p.concat([filler, x], 1), 1, 0, x.shape[1])
+    return p.slice_along(p.concat([filler, x], 1), 1, range(x.shape[1]))
 
 
 def _checked_lengths(lengths: Value, most: int, name: str) -> Value:

@@ -51,7 +51,7 @@ def _completed(rows: Value) -> Value:
     if count == size:
         return rows
     square = p.lq(_padded(p.detach(rows), 1, size))[1]
-    rest = p.take_slice(square, p.along(square.shape, 1, range(count, size)))
+    rest = p.slice_along(square, 1, range(count, size))
     # This takes away nothing, but it makes the rest turn with the rows, and so have a gradient.
     return p.concat([rows, rest - p.matmul(p.matmul(rest, p.adjoint(rows)), rows)], 1)
 
@@ -78,11 +78,11 @@ def qr(a: Value, mode: Literal["reduced", "complete", "r"] = "reduced") -> list[
     """
     x = _matrices(a)
     _, rows, columns = x.shape
-    leading = p.take_slice(x, p.along(x.shape, 2, range(min(rows, columns))))
+    leading = p.slice_along(x, 2, range(min(rows, columns)))
     lower, basis = p.lq(p.flip_matrices(leading))
     r = p.flip_matrices(lower)
     if columns > rows:
-        rest = p.take_slice(x, p.along(x.shape, 2, range(rows, columns)))
+        rest = p.slice_along(x, 2, range(rows, columns))
         r = p.concat([r, p.matmul(p.conj(basis), rest)], 2)
     elif mode == "complete":
         basis, r = _completed(basis), _padded(r, 1, rows)

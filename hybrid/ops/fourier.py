@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from hybrid.core import primitives as p
-from hybrid.core.dtypes import DType, complex_dtype, is_complex, real_dtype
+from hybrid.core.dtypes import complex_dtype, is_complex
 from hybrid.core.errors import OperandError
 from hybrid.core.value import Value
 from hybrid.ops.checks import axes_of, axis_of, check_numeric
-from hybrid.ops.complex_numbers import complex_result
+from hybrid.ops.complex_numbers import complex_result, float_result
 from hybrid.ops.registry import operator
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 Numbers: TypeAlias = tuple[int, ...]
-
-
-def _part(x: Value, axis: int, positions: range) -> Value:
-    return p.take_slice(x, p.along(x.shape, axis, positions))
 
 
 def _resized(x: Value, axis: int, size: int) -> Value:
@@ -26,7 +22,7 @@ def _resized(x: Value, axis: int, size: int) -> Value:
             f"a transform needs at least one point, but axis {axis} would have {size}"
         )
     if size <= x.shape[axis]:
-        return _part(x, axis, range(size))
+        return p.slice_along(x, axis, range(size))
     padding = (*x.shape[:axis], size - x.shape[axis], *x.shape[axis + 1 :])
     return p.concat([x, p.full(padding, 0, x.dtype, x.ctx)], axis)
 
@@ -71,7 +67,8 @@ def _register(prefix: str, described: str) -> None:
         for axis in range(data.ndim) if axes is None else axes_of(axes, data.ndim):
             size = data.shape[axis]
             cut = (size + (not inverse)) // 2
-            data = p.concat([_part(data, axis, r) for r in (range(cut, size), range(cut))], axis)
+            halves = [p.slice_along(data, axis, r) for r in (range(cut, size), range(cut))]
+            data = p.concat(halves, axis)
         return data
 
     forms: dict[str, tuple[Any, str]] = {
@@ -96,18 +93,14 @@ def rfft(data: Value, n: int | None = None, axis: int = -1, norm: Norm | None = 
     if is_complex(data.dtype):
         raise OperandError(f"expected real data, got {data.dtype}; use fft")
     spectrum = _transform(data, None if n is None else (n,), (axis,), norm, inverse=False)
-    return _part(spectrum, axis_of(axis, data.ndim), range(spectrum.shape[axis] // 2 + 1))
+    return p.slice_along(spectrum, axis_of(axis, data.ndim), range(spectrum.shape[axis] // 2 + 1))
 
 
-def _signal_type(dtype: DType, **_: Any) -> list[DType]:
-    return [real_dtype(complex_dtype(dtype))]
-
-
-@operator("irfft", types=_signal_type)
+@operator("irfft", types=float_result)
 def irfft(data: Value, n: int | None = None, axis: int = -1, norm: Norm | None = None) -> Value:
     """The real signal of `n` points whose `rfft` is `data`. Unless given, `n` is even."""
     axis = axis_of(axis, data.ndim)
     size = 2 * (data.shape[axis] - 1) if n is None else n
     half = _resized(_as_complex(data), axis, min(size // 2 + 1, size))
-    mirrored = p.conj(_part(half, axis, range((size - 1) // 2, 0, -1)))
+    mirrored = p.conj(p.slice_along(half, axis, range((size - 1) // 2, 0, -1)))
     return p.real(_transform(p.concat([half, mirrored], axis), None, (axis,), norm, inverse=True))

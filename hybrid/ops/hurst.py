@@ -11,7 +11,6 @@ from hybrid.ops.checks import axis_of
 from hybrid.ops.precision import widen_floats
 from hybrid.ops.registry import operator
 from hybrid.ops.reshaping import drop_axes
-from hybrid.ops.sequences import part
 
 _WITHOUT_MEMORY = 0.5
 
@@ -38,7 +37,7 @@ def hurst_exponent(data: Value, axis: int = -1, keepdims: bool = False) -> Value
     (x,) = widen_floats(data)
     # The result depends on neither offset nor scale. Without them a constant is exactly zero,
     # which its rounded mean would not make it, and no square overflows or vanishes.
-    x = x - p.detach(part(x, axis, 0, 1))
+    x = x - p.detach(p.slice_along(x, axis, range(1)))
     scale = p.detach(p.reduce("max", p.absolute(x), [axis]))
     is_constant = scale < float(np.finfo(x.dtype).tiny)
     x = x / p.where(is_constant, 1, scale)

@@ -25,7 +25,7 @@ def _vector(numbers: Sequence[float], dtype: DType, like: Value) -> Value:
 
 
 def _part(x: Value, axis: int, start: int, size: int = 1) -> Value:
-    return p.take_slice(x, p.along(x.shape, axis, range(start, start + size)))
+    return p.slice_along(x, axis, range(start, start + size))
 
 
 def _check_image(data: Value) -> None:
@@ -81,7 +81,7 @@ def crop(data: Value, x: int, y: int, width: int, height: int) -> Value:
 
 def _flip(data: Value, axis: int) -> Value:
     _check_image(data)
-    return p.take_slice(data, p.along(data.shape, axis, range(data.shape[axis])[::-1]))
+    return p.slice_along(data, axis, range(data.shape[axis])[::-1])
 
 
 def _flip_by_chance(data: Value, axis: int) -> Value:

@@ -104,7 +104,7 @@ def _weighted(x: Value, taps: Taps, axis: int, dtype: DType, truncates: bool = F
         weights = p.reshape(p.broadcast(weights, (count, new, after)), (count, 1, new * after))
 
     def terms(chosen: range) -> Value:
-        at, by = (p.take_slice(y, p.along(y.shape, 0, chosen)) for y in (positions, weights))
+        at, by = (p.slice_along(y, 0, chosen) for y in (positions, weights))
         shape = (before, *by.shape[:2], new * after // by.shape[1])
         products = p.reshape(p.cast(_take(x, at, axis), dtype), shape) * by
         products = p.reshape(products, (before, len(chosen), new * after))

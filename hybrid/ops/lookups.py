@@ -16,7 +16,7 @@ from hybrid.ops.gathers import check_indices
 from hybrid.ops.indexing import take_along
 from hybrid.ops.precision import widen
 from hybrid.ops.registry import operator
-from hybrid.ops.sequences import part
+from hybrid.ops.softmax import log_probabilities
 
 
 def _both_levels(
@@ -38,18 +38,13 @@ def _dense(x: Value, weight: Value, bias: Value) -> Value:
     return widen(p.reshape(p.matmul(*factors), (x.shape[0], bias.size))) + widen(bias)
 
 
-def _log_softmax(x: Value) -> Value:
-    shifted = x - p.detach(p.reduce("max", x, [x.ndim - 1]))
-    return shifted - p.log(p.reduce("sum", p.exp(shifted), [x.ndim - 1]))
-
-
 def _scores_of_all(x: Value, weight: Value, bias: Value, by_class: Value, width: int) -> Value:
     (rows, classes), count = by_class.shape, bias.size
     absent = p.full((rows, classes * width), -math.inf, by_class.dtype, x.ctx)
     logits = p.update_slice(absent, p.whole((rows, count)), _dense(x, weight, bias))
-    within = _log_softmax(p.reshape(logits, (rows, classes, width)))
+    within = log_probabilities(p.reshape(logits, (rows, classes, width)), (2,))
     joint = within + p.reshape(by_class, (rows, classes, 1))
-    return part(p.reshape(joint, absent.shape), 1, 0, count)
+    return p.slice_along(p.reshape(joint, absent.shape), 1, range(count))
 
 
 def _score_of_target(
@@ -61,7 +56,7 @@ def _score_of_target(
     terms = widen(take_along(weight, fellows, 0)) * p.reshape(widen(x), (x.shape[0], 1, x.shape[1]))
     logits = p.reshape(p.reduce("sum", terms, [2]), fellows.shape)
     logits = p.where(fellows < bias.size, logits + widen(take_along(bias, fellows, 0)), -math.inf)
-    within = p.gather(_log_softmax(logits), p.mod(target, width), 1)
+    within = p.gather(log_probabilities(logits, (1,)), p.mod(target, width), 1)
     return p.gather(by_class, its_class, 1) + within
 
 
@@ -87,7 +82,7 @@ def hierarchical_softmax(
     check_float(p.common_dtype([data, class_weight, class_bias, output_weight, output_bias]))
     samples = data.shape[:-1]
     x = p.reshape(data, (math.prod(samples), data.shape[-1]))
-    by_class = _log_softmax(_dense(x, class_weight, class_bias))
+    by_class = log_probabilities(_dense(x, class_weight, class_bias), (1,))
     operands = x, output_weight, output_bias, by_class, outputs_per_class
     if indices is None:
         scores = p.reshape(_scores_of_all(*operands), (*samples, num_outputs))

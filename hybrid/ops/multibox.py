@@ -178,7 +178,7 @@ def multibox_detection(
     if classes < 2:
         raise OperandError("cls_prob needs a class besides the background")
     scores, offsets, priors = widen_floats(cls_prob, loc_pred, anchor)
-    scores = p.flip_matrices(p.take_slice(scores, p.along(scores.shape, 1, range(1, classes))))
+    scores = p.flip_matrices(p.slice_along(scores, 1, range(1, classes)))
     best = p.reduce("max", scores, [2])
     ids = p.cast(first_position(scores, best, 2), best.dtype)
     offsets = p.reshape(offsets, (batch, count, 4)) * row_of(variances, offsets)

@@ -175,9 +175,7 @@ def _shared_moments(x: Value, all_sum: AllSum) -> tuple[Value, Value]:
     )
     parts = p.full_like(mean, count), mean * count, spread + mean * mean * count
     sums = apply(all_sum, apply(p.Concat(0), *parts))
-    total, first, second = (
-        p.take_slice(sums, p.along(sums.shape, 0, range(i, i + 1))) for i in range(len(parts))
-    )
+    total, first, second = (p.slice_along(sums, 0, range(i, i + 1)) for i in range(len(parts)))
     mean = first / total
     return p.cast(mean, x.dtype), p.cast(p.relu(second / total - mean * mean), x.dtype)
 

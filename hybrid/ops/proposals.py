@@ -49,7 +49,7 @@ def _survivors(rows: Value, before: int, after: int, threshold: float) -> Value:
     rows = take_rows(rows, order)
     left, top, right, bottom = Corners.read(rows)
     kept = p.suppress(join([left, top, right + 1, bottom + 1]), p.full_like(order, 0), threshold)
-    kept = p.take_slice(kept, p.along(kept.shape, 1, range(min(after, kept.shape[1]))))
+    kept = p.slice_along(kept, 1, range(min(after, kept.shape[1])))
     places = p.mod(p.iota(after, rows.ctx), p.reduce("sum", p.cast(kept >= 0, INT64), [1]))
     return take_rows(rows, p.gather(kept, places, 1))
 
@@ -92,9 +92,7 @@ def proposal(
     check_layout("cls_prob", cls_prob, "batch", 2 * kinds, "height", "width")
     batch, _, height, width = cls_prob.shape
     scores, offsets, info = widen_floats(cls_prob, bbox_pred, im_info)
-    scores = _by_position(
-        p.take_slice(scores, p.along(scores.shape, 1, range(kinds, 2 * kinds))), 1
-    )
+    scores = _by_position(p.slice_along(scores, 1, range(kinds, 2 * kinds)), 1)
     moves = columns(_by_position(offsets, 4), 0, 4)
     image_height, image_width, zoom = columns(p.reshape(info, (batch, 1, 1, 1, 3)), 0, 3)
 

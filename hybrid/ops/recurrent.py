@@ -15,7 +15,7 @@ from hybrid.ops.checks import check_positive, check_rank
 from hybrid.ops.creation import positions
 from hybrid.ops.precision import widen_floats
 from hybrid.ops.registry import operator
-from hybrid.ops.sequences import optional_inputs_in_order, part, time_steps
+from hybrid.ops.sequences import optional_inputs_in_order, time_steps
 from hybrid.ops.slicing import concat
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
@@ -131,7 +131,8 @@ class _Cell:
 
     def _gates(self, x: Value) -> list[Value]:
         size = self.stack.hidden
-        return [part(x, 2, start, start + size) for start in range(0, x.shape[2], size)]
+        starts = range(0, x.shape[2], size)
+        return [p.slice_along(x, 2, range(start, start + size)) for start in starts]
 
     def _clip(self, memory: Value) -> Value:
         if self.limits is None:
@@ -147,7 +148,8 @@ def _unpack(stack: Stack, vector: Value, inputs: int) -> dict[str, dict[str, Val
     start = 0
     for cell, role, shape in stack.packed(inputs):
         stop = start + math.prod(shape)
-        cells[cell][role], start = p.reshape(part(vector, 0, start, stop), shape), stop
+        cells[cell][role] = p.reshape(p.slice_along(vector, 0, range(start, stop)), shape)
+        start = stop
     return cells
 
 

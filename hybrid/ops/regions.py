@@ -68,7 +68,7 @@ def _in_parts(work: Callable[[range], Value], count: int, scratch: int, axis: in
 
 
 def _part(x: Value, axis: int, span: range) -> Value:
-    return p.take_slice(x, p.along(x.shape, axis, span))
+    return p.slice_along(x, axis, span)
 
 
 class _Samples(NamedTuple):

@@ -12,10 +12,6 @@ from hybrid.ops.creation import positions
 from hybrid.ops.registry import OPERATORS, Call, frontend, operator
 
 
-def part(x: Value, axis: int, start: int, stop: int) -> Value:
-    return p.take_slice(x, p.along(x.shape, axis, range(start, stop)))
-
-
 def time_steps(x: Value) -> list[Value]:
     """The slices along the first axis, which each keeps with size 1.
 
@@ -24,7 +20,8 @@ def time_steps(x: Value) -> list[Value]:
     count = x.shape[0]
     if count <= 1:
         return [x] * count
-    return time_steps(part(x, 0, 0, count // 2)) + time_steps(part(x, 0, count // 2, count))
+    first, second = (p.slice_along(x, 0, r) for r in (range(count // 2), range(count // 2, count)))
+    return time_steps(first) + time_steps(second)
 
 
 def optional_inputs_in_order(name: str, *paths: str) -> None:
@@ -94,7 +91,7 @@ def sequence_last(
     if steps == 0:
         raise OperandError("a sequence with no steps has no last one")
     if sequence_length is None:
-        last = part(data, axis, steps - 1, steps)
+        last = p.slice_along(data, axis, range(steps - 1, steps))
     else:
         index = _per_sample(sequence_length, data, axis) - 1
         last = p.gather(data, p.checked_index(index, steps, "SequenceLast (length - 1)"), axis)
@@ -113,7 +110,7 @@ def sequence_reverse(
     if not data.size:
         return data
     if sequence_length is None:
-        return p.take_slice(data, p.along(data.shape, axis, range(steps)[::-1]))
+        return p.slice_along(data, axis, range(steps)[::-1])
     lengths = _per_sample(sequence_length, data, axis)
     lengths = p.checked_index(lengths, steps + 1, "SequenceReverse (length)")
     time = positions(data.shape, axis, data.ctx)

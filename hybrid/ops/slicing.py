@@ -27,10 +27,6 @@ def _region(shape: Shape, begin: Bounds, end: Bounds, step: Bounds) -> p.Region:
     return (*sliced, *p.whole(shape[len(begin) :]))
 
 
-def _take_along(x: Value, axis: int, positions: range) -> Value:
-    return p.take_slice(x, p.along(x.shape, axis, positions))
-
-
 @operator("slice", "crop", methods=["slice"])
 def slice_(data: Value, begin: Bounds, end: Bounds, step: Bounds = ()) -> Value:
     """`data[begin:end:step]` on each of the first axes."""
@@ -61,7 +57,7 @@ def slice_axis(data: Value, axis: int, begin: int, end: int | None) -> Value:
     first, last = (i + size * (i < 0) for i in (begin, size if end is None else end))
     if not 0 <= first <= last <= size:
         raise OperandError(f"{begin}:{end} is not a range within axis {axis}, of size {size}")
-    return _take_along(data, axis, range(first, last))
+    return p.slice_along(data, axis, range(first, last))
 
 
 @operator("slice_like", methods=["slice_like"])
@@ -94,7 +90,7 @@ def _equal_parts(size: int, count: int) -> list[range]:
 
 
 def _cut(x: Value, axis: int, parts: Sequence[range], squeeze_axis: bool) -> list[Value]:
-    pieces = [_take_along(x, axis, part) for part in parts]
+    pieces = [p.slice_along(x, axis, part) for part in parts]
     return [squeeze(piece, (axis,)) for piece in pieces] if squeeze_axis else pieces
 
 
@@ -174,7 +170,7 @@ def _extend(x: Value, axis: int, before: int, after: int, reflect: bool) -> Valu
     def margin(width: int, mirrored: range, edge: int) -> list[Value]:
         if not width:
             return []
-        taken = _take_along(x, axis, mirrored if reflect else range(edge, edge + 1))
+        taken = p.slice_along(x, axis, mirrored if reflect else range(edge, edge + 1))
         return [p.broadcast(taken, (*x.shape[:axis], width, *x.shape[axis + 1 :]))]
 
     front = margin(before, range(before, 0, -1), 0)
@@ -222,4 +218,4 @@ def diag(data: Value, k: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     matrices = p.transpose(data, [*(i for i in range(data.ndim) if i not in pair), *pair])
     *others, rows, columns = matrices.shape
     flat = p.reshape(matrices, (*others, rows * columns))
-    return _take_along(flat, len(others), _diagonal(rows, columns, k))
+    return p.slice_along(flat, len(others), _diagonal(rows, columns, k))

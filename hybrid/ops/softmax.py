@@ -25,6 +25,11 @@ def probabilities(x: Value, axes: tuple[int, ...]) -> Value:
     return weights / p.reduce("sum", weights, axes)
 
 
+def log_probabilities(x: Value, axes: tuple[int, ...]) -> Value:
+    shifted = _shifted(x, axes)
+    return shifted - p.log(p.reduce("sum", p.exp(shifted), axes))
+
+
 def _logits(data: Value, temperature: float | None, dtype: DType | None) -> tuple[Value, DType]:
     """`data` ready for the formula, and the type of the result."""
     result = data.dtype if dtype is None else dtype
@@ -122,8 +127,7 @@ def log_softmax(
     _refuse_length(use_length)
     axes = (axis_of(axis, data.ndim),)
     x, dtype = _logits(data, temperature, dtype)
-    shifted = _shifted(x, axes)
-    y = p.cast(shifted - p.log(p.reduce("sum", p.exp(shifted), axes)), dtype)
+    y = p.cast(log_probabilities(x, axes), dtype)
     return _result(y, data, axes[0], temperature, log=True)
 
 

@@ -161,7 +161,7 @@ def _drawing_its_own_keys(graph: Graph, keys: Sequence[int]) -> Graph:
     new: dict[Node, Node] = {node: input_like(node) for node in graph.inputs}
     inputs = (*new.values(), stream, draws)
     for number, position in enumerate(keys, 1):
-        later = node_of(p.add, draws, node_of(p.Constant(np.int64(number).tobytes(), INT64)))
+        later = node_of(p.add, draws, node_of(p.Constant.of(number, INT64)))
         new[graph.inputs[position]] = node_of(p.random_bits, stream, later)
     for node in graph.nodes:
         new[node] = node.on(new[source] for source in node.inputs)

@@ -8,11 +8,12 @@ import numpy as np
 
 from hybrid import ndarray
 from hybrid.core.context import Context, current_context
-from hybrid.core.dtypes import BOOL, FLOAT32, DType, as_dtype, is_complex, is_float
+from hybrid.core.dtypes import BOOL, DType, as_dtype, is_complex, is_float
 from hybrid.core.value import Shape, Value
 from hybrid.ndarray import NDArray
 from hybrid.nn.arguments import hollow
 from hybrid.nn.block import Block
+from hybrid.nn.suitable import context_of, float_type_of
 
 Shapes: TypeAlias = Sequence[int] | Sequence[Sequence[int]]
 Nest: TypeAlias = Any  # A call's (args, kwargs), with a `Slot` for each array.
@@ -24,7 +25,7 @@ def example_call(
     block: Block, shape: Shapes | None, dtype: Any, inputs: Any
 ) -> tuple[Nest, list[NDArray]]:
     """What is not given is as in the block's last traced call, if it has had one."""
-    plans, ctx = getattr(block, "_plans", None), _context_of(block)
+    plans, ctx = getattr(block, "_plans", None), context_of(block) or current_context()
     nest, earlier = plans.example if plans and plans.example else (None, [])
     if inputs is not None:
         if shape is not None or dtype is not None:
@@ -75,12 +76,6 @@ def _patchwork(shape: Shape, rng: np.random.Generator) -> np.ndarray:
     return image
 
 
-def float_type_of(block: Block) -> DType:
-    """That of its first weight."""
-    types = (as_dtype(parameter.dtype) for parameter in block.collect_params().values())
-    return next(filter(is_float, types), FLOAT32)
-
-
 def repeated(array: NDArray, shape: Shape) -> NDArray:
     """Grown to `shape` with its own elements, which the model is known to take."""
     host = array.asnumpy()
@@ -91,13 +86,6 @@ def repeated(array: NDArray, shape: Shape) -> NDArray:
 
 def specs_of(arrays: Sequence[NDArray]) -> list[Value]:
     return [Value(x.shape, x._spec.dtype, x.context) for x in arrays]
-
-
-def _context_of(block: Block) -> Context:
-    for parameter in block.collect_params().values():
-        if parameter._arrays or parameter._is_deferred:
-            return parameter.list_ctx()[0]
-    return current_context()
 
 
 def _as_shapes(given: Any) -> list[Shape]:

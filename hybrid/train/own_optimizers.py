@@ -6,7 +6,7 @@ from typing import Any
 
 from hybrid.core.errors import FormatError
 from hybrid.ndarray import NDArray
-from hybrid.nn.own_optimizer import NO_OPTIMIZER
+from hybrid.nn.optimizer_choice import NO_OPTIMIZER
 from hybrid.nn.parameter import Parameter
 from hybrid.train.optimizer import Optimizer, create
 from hybrid.train.snapshot import Memory, Snapshot

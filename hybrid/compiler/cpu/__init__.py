@@ -11,9 +11,9 @@ from hybrid.compiler.cpu.heavy import template_steps
 from hybrid.compiler.cpu.host import NoCompilerError, find_host, level2_bytes, thread_count
 from hybrid.compiler.cpu.loops import elementwise_steps, reduction_steps, routine_steps
 from hybrid.compiler.cpu.moments import merge_moments
-from hybrid.compiler.cpu.pairs import schedule_in_pairs
 from hybrid.compiler.cpu.scatters import scale_in_scatters
 from hybrid.compiler.cpu.select import Chooser, cheapest, select
+from hybrid.compiler.cpu.separable import schedule_in_pairs
 from hybrid.compiler.cpu.steps import Step
 from hybrid.compiler.cpu.table import Table, make_table
 from hybrid.compiler.kernel import Kernel

@@ -153,9 +153,8 @@ def joint_maker(arrays: Sequence[tuple[int, DType]]) -> Callable[[], list[np.nda
     for size, dtype in arrays:
         nbytes = size * dtype.itemsize
         starts.append(end if nbytes < _WORTH_REUSING else None)
-        if (
-            nbytes < _WORTH_REUSING
-        ):  # An odd number of lines, or all would want the same cache sets.
+        if nbytes < _WORTH_REUSING:
+            # An odd number of lines, or all would want the same cache sets.
             end += round_up(nbytes, ALIGNMENT) | ALIGNMENT
     new_block = maker(max(end, _WORTH_ALIGNING), np.dtype(np.uint8))
     parts = [(*array, start, maker(*array)) for array, start in zip(arrays, starts, strict=True)]

@@ -8,7 +8,6 @@ from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT32, FLOAT64
 from hybrid.core.graph import Graph, Node, node_of
 
-_FLIP = p.Transpose((0, 2, 1))
 _LEAST_DEPTH = 64  # Of a product that gains from laying out both factors block by block.
 _LONG_COLUMN = 64
 
@@ -24,7 +23,7 @@ def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
             batch, _, depth = a.shape
             if depth == 1:
                 return _outer_product(a, b)
-            is_over_rows = a.primitive == _FLIP and b.primitive != _FLIP and batch == 1
+            is_over_rows = a.primitive == p.FLIP and b.primitive != p.FLIP and batch == 1
             if is_over_rows and depth >= _LEAST_DEPTH and node.inputs[1] not in stable:
                 return _as_filter_gradient(a.inputs[0], b)
             if b.shape[2] == 1 and a.shape[1] >= _LONG_COLUMN:
@@ -36,7 +35,7 @@ def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
 
 def _outer_product(a: Node, b: Node) -> Node:
     """It fuses with its neighbours. A sum starts from 0, and so is never -0."""
-    zero = node_of(p.Constant(bytes(a.dtype.itemsize), a.dtype))
+    zero = node_of(p.Constant.of(0, a.dtype))
     return node_of(p.add, node_of(p.mul, a, b), zero)
 
 
@@ -50,7 +49,7 @@ def _as_filter_gradient(y: Node, x: Node) -> Node:
     divide its sum, where the packed one would step down the columns of y.
     """
     if x.shape[2] == 1 < y.shape[2]:  # Vectors run along the result's rows.
-        return node_of(_FLIP, _as_filter_gradient(x, y))
+        return node_of(p.FLIP, _as_filter_gradient(x, y))
     images = (node_of(p.Reshape((*factor.shape[1:], 1)), factor) for factor in (x, y))
     filters = node_of(p.ConvFilterGrad(one_tap((1,)), 1), *images)
     return node_of(p.Reshape((1, y.shape[2], x.shape[2])), filters)

@@ -21,10 +21,8 @@ def with_margins(node: Node, host: Host) -> Node:
     if isinstance(template, SplitFilterGrad):
         windows, is_depthwise = [template.window], template.is_depthwise(x, others[0])
     else:
-        windows, is_depthwise = (
-            [phase.window for phase in template.phases],
-            template.is_depthwise(x),
-        )
+        windows = [phase.window for phase in template.phases]
+        is_depthwise = template.is_depthwise(x)
     if len(x.shape) != 5 or is_depthwise or len(windows) != 1 or not x.size:
         return node
     (window,) = windows
@@ -34,7 +32,7 @@ def with_margins(node: Node, host: Host) -> Node:
         return node
     axes = list(zip(window.extents, window.pad, strict=True))
     extents = tuple(n + 2 * margin for n, margin in axes)
-    zero = node_of(p.Constant(bytes(x.dtype.itemsize), x.dtype))
+    zero = node_of(p.Constant.of(0, x.dtype))
     inside = (*p.whole(x.shape[:2]), *(range(margin, margin + n) for n, margin in axes))
     padded = node_of(p.UpdateSlice(inside), node_of(p.Broadcast(x.shape[:2] + extents), zero), x)
     window = replace(window, extents=extents, pad=(0, 0, 0))

@@ -6,8 +6,6 @@ float64 anyway, and there it keeps more digits than two float32 passes do.
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from hybrid.compiler.statistics import total_behind
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT32, FLOAT64
@@ -51,4 +49,4 @@ def merge_moments(graph: Graph) -> Graph:
 
 
 def _number(number: float) -> Node:
-    return node_of(p.Constant(np.float64(number).tobytes(), FLOAT64))
+    return node_of(p.Constant.of(number, FLOAT64))

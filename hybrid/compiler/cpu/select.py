@@ -87,7 +87,7 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
             stable.add(node)
         conv = node.primitive
         if isinstance(conv, p.Matmul):
-            turned = node_of(p.Transpose((0, 2, 1)), inputs[1])
+            turned = node_of(p.FLIP, inputs[1])
             packed = node_of(Pack(host.lanes(node.dtype)), turned)
             return node_of(PackedMatmul(node.shape[2]), inputs[0], packed)
         if not isinstance(conv, PhasedConv):

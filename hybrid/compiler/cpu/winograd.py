@@ -63,10 +63,8 @@ class _Blocks(NamedTuple):
 
     def struct(self, image: View, window: p.Window, shared: View) -> Struct:
         down, across = (ceil_div(n, self.m) for n in window.positions[-2:])
-        axes, channels = (
-            in_three_axes(window),
-            stacked_channels(self.target, image.shape[1], window),
-        )
+        axes = in_three_axes(window)
+        channels = stacked_channels(self.target, image.shape[1], window)
         shifts = tap_shifts(count_pieces(window.size)) * (axes["dilate"][0], 3, 3)
         return struct(
             "tiles.h",

@@ -84,7 +84,7 @@ class _Selector:
             operands = list(map(self._padded, operands, _CHUNKED_AXES[type(primitive)]))
         a, b = operands
         if isinstance(primitive, p.Matmul):
-            factors = [a, self._make(p.Transpose((0, 2, 1)), b)]
+            factors = [a, self._make(p.FLIP, b)]
             if on_tensor_cores:
                 factors = [self._make(Arranged((0, 1, 2)), x) for x in factors]
             return Node(FlippedMatmul(on_tensor_cores), tuple(factors), Spec(node.shape, dtype))
@@ -128,7 +128,7 @@ class _Selector:
         extent = round_up(x.shape[axis], _CHUNK_BYTES // x.dtype.itemsize)
         if extent == x.shape[axis]:
             return x
-        zero = self._make(p.Constant(bytes(x.dtype.itemsize), x.dtype))
+        zero = self._make(p.Constant.of(0, x.dtype))
         shape = (*x.shape[:axis], extent - x.shape[axis], *x.shape[axis + 1 :])
         return self._make(p.Concat(axis), x, self._make(p.Broadcast(shape), zero))
 

@@ -21,6 +21,10 @@ class Constant(Primitive):
     dtype: DType
     kind = Kind.GENERATED
 
+    @staticmethod
+    def of(number: complex, dtype: DType) -> "Constant":
+        return Constant(dtypes.scalar(number, dtype).tobytes(), dtype)
+
     @property
     def number(self) -> Any:
         return np.frombuffer(self.encoded, self.dtype)[0]

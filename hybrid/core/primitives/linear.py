@@ -13,7 +13,7 @@ from hybrid.core.context import Array
 from hybrid.core.dispatch import Kind, Primitive, apply
 from hybrid.core.errors import OperandError
 from hybrid.core.primitives.elementwise import common_dtype, conj
-from hybrid.core.primitives.movement import transpose
+from hybrid.core.primitives.movement import Transpose, transpose
 from hybrid.core.primitives.window import Window
 from hybrid.core.value import Shaped, Spec, Value
 
@@ -43,8 +43,11 @@ def matmul(a: Value, b: Value) -> Value:
     return apply(Matmul(), a, b)
 
 
+FLIP = Transpose((0, 2, 1))  # Of each matrix in a batch.
+
+
 def flip_matrices(x: Value) -> Value:
-    return transpose(x, (0, 2, 1))
+    return transpose(x, FLIP.axes)
 
 
 def adjoint(x: Value) -> Value:

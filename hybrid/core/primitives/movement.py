@@ -248,6 +248,10 @@ def take_slice(x: Value, region: Region) -> Value:
     return x if region == whole(x.shape) else apply(Slice(region), x)
 
 
+def slice_along(x: Value, axis: int, positions: range) -> Value:
+    return take_slice(x, along(x.shape, axis, positions))
+
+
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
     shape = tuple(shape)
     check_broadcasts(x.shape, shape)

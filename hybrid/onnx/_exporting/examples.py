@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hybrid.core.context import Context, current_context
-from hybrid.core.dtypes import FLOAT32, DType, as_dtype, is_float
+from hybrid.core.context import current_context
+from hybrid.core.dtypes import DType, as_dtype
 from hybrid.core.value import Value
 from hybrid.ndarray import NDArray
 from hybrid.nn.arguments import Slot, hollow
 from hybrid.nn.block import Block
+from hybrid.nn.suitable import context_of, float_type_of
 
 
 def _is_shape(given: Any) -> bool:
@@ -23,15 +24,7 @@ def _default_dtypes(block: Block, count: int) -> list[DType]:
     """Those of the block's last call, or those it declares, or else that of its first weight."""
     example = getattr(getattr(block, "_plans", None), "example", None)
     known = [x.dtype for x in example[1]] if example else getattr(block, "_input_dtypes", ())
-    if len(known) == count:
-        return list(known)
-    dtypes = (as_dtype(parameter.dtype) for parameter in block.collect_params().values())
-    return [next(filter(is_float, dtypes), FLOAT32)] * count
-
-
-def _context(block: Block) -> Context | None:
-    placed = (p for p in block.collect_params().values() if p._arrays or p._is_deferred)
-    return next((parameter.list_ctx()[0] for parameter in placed), None)
+    return list(known) if len(known) == count else [float_type_of(block)] * count
 
 
 def example_call(block: Block, inputs: Any, dtypes: Any) -> tuple[Any, list[Value]]:
@@ -69,7 +62,7 @@ def example_call(block: Block, inputs: Any, dtypes: Any) -> tuple[Any, list[Valu
     if len(types) != len(found):
         raise ValueError(f"got {len(types)} dtypes for {len(found)} inputs")
     arrays = hollow(found)[1]
-    ctx = _context(block) or (arrays[0].context if arrays else current_context())
+    ctx = context_of(block) or (arrays[0].context if arrays else current_context())
     specs = []
     for given, dtype in zip(found, types, strict=True):
         shape = tuple(map(int, given)) if _is_shape(given) else given.shape

@@ -5,17 +5,19 @@ import pytest
 from numpy.testing import assert_allclose
 
 from hybrid import nd, nn
-from hybrid.compiler.cpu import pairs
+from hybrid.compiler.cpu import separable
 
 
 @pytest.fixture
 def made(monkeypatch):
     """The pairs that were formed, with a cache so small that these images overflow it."""
-    formed, step = [], pairs._pair_step
+    formed, step = [], separable._pair_step
     monkeypatch.setenv("HYBRID_DISABLE", "store,eager")
-    monkeypatch.setattr(pairs, "level2_bytes", lambda: 16 << 10)
-    monkeypatch.setattr(pairs, "thread_count", lambda: 1)
-    monkeypatch.setattr(pairs, "_pair_step", lambda *given: formed.append(given) or step(*given))
+    monkeypatch.setattr(separable, "level2_bytes", lambda: 16 << 10)
+    monkeypatch.setattr(separable, "thread_count", lambda: 1)
+    monkeypatch.setattr(
+        separable, "_pair_step", lambda *given: formed.append(given) or step(*given)
+    )
     return formed
 
 

@@ -37,7 +37,7 @@ def are_alike(a: Any, b: Any) -> bool:
     return (a == b) is True
 
 
-def described(choice: Any) -> str:
+def describe_choice(choice: Any) -> str:
     if choice is None or choice == NO_OPTIMIZER:
         return "no optimizer" if choice else "the Trainer's optimizer"
     if isinstance(choice, tuple):
