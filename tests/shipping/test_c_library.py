@@ -68,6 +68,12 @@ def test_the_example_gives_the_bits_of_the_hybridized_block(library, example):
     assert_allclose(y.reshape(2, 5), python["eager"], atol=1e-5)
 
 
+def test_the_example_says_what_size_an_input_must_have(library, example):
+    done = run(library, example, "model.weights", "model.h")
+    assert done.returncode == 1
+    assert f"a raw array of {(library / 'x').stat().st_size} bytes" in done.stderr
+
+
 def test_every_symbol_starts_with_the_name(library, example):
     lines = run(library, "nm", "-g", "--defined-only", "libmodel.a").stdout.splitlines()
     symbols = [line.split()[2].lstrip("_") for line in lines if len(line.split()) == 3]

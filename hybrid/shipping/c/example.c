@@ -23,7 +23,10 @@ static void transfer(const char *path, int writes, void *data, size_t bytes) {
   if (!file) fail(path, "cannot be opened");
   const int is_whole = writes ? fwrite(data, 1, bytes, file) == bytes
                               : fread(data, 1, bytes, file) == bytes && fgetc(file) == EOF;
-  if (fclose(file) || !is_whole) fail(path, writes ? "cannot be written" : "has the wrong size");
+  if (!fclose(file) && is_whole) return;
+  if (writes) fail(path, "cannot be written");
+  fprintf(stderr, "%s: has the wrong size: the input is a raw array of %zu bytes\n", path, bytes);
+  exit(1);
 }
 
 int main(int argc, char **argv) {
