@@ -43,9 +43,10 @@ def demo(
     if not difference <= _LOSS_TOLERANCE:
         complain(f"the losses differ by up to {difference:.1%}, more than rounding explains")
         raise typer.Exit(1)
+    closeness = f"to a relative {difference:.0e}" if difference else "to the last bit"
     console.print(
         f"A training step takes {eager.seconds * 1e3:.1f} ms eager and "
         f"{compiled.seconds * 1e3:.1f} ms hybridized: "
         f"[bold]{eager.seconds / compiled.seconds:.1f}x[/bold] as fast.\n"
-        f"The losses agree: over {len(eager.losses)} steps, to a relative {difference:.0e}."
+        f"The losses agree: over {len(eager.losses)} steps, {closeness}."
     )
