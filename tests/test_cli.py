@@ -151,3 +151,25 @@ def test_cache_shows_and_clears(clear, tmp_path, monkeypatch):
     assert re.search(r"kernels +1 \(2.0 KiB\)", hybrid("cache"))
     assert "cleared 2.0 KiB" in hybrid(f"cache {clear}")
     assert not list((tmp_path / "cache" / "cpu").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--to mxnet --out net", "would replace net-symbol.json"),
+        ("--to mxnet --out ./net-symbol.json", "would replace net-symbol.json"),
+        ("--to onnx --out net-symbol.json", "would replace net-symbol.json"),
+        ("--to safetensors --out net-0010.params", "of the format mxnet, not of safetensors"),
+        ("--to c --out m.onnx", "of the format onnx, not of c"),
+        ("--to onnx --out new/", "new is a folder"),
+    ],
+)
+def test_a_mistaken_destination_changes_no_file(arguments, message, tmp_path):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in hybrid(f"export net-symbol.json --shape 1,3 {arguments}", status=1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_final_slash_names_a_new_folder():
+    hybrid("export net-symbol.json --shape 1,3 --to mxnet --out new/")
+    assert {x.name for x in Path("new").iterdir()} == {"model-symbol.json", "model-0000.params"}

@@ -18,7 +18,7 @@ def export(
     model: ModelFile,
     to: Annotated[Format, typer.Option(case_sensitive=False, help="The format to write.")],
     out: Annotated[
-        Path, typer.Option(metavar="PATH", help="A file; for c a folder; for mxnet a prefix.")
+        str, typer.Option(metavar="PATH", help="A file; for c a folder; for mxnet a prefix.")
     ],
     shape: Shapes = None,
     dtype: Types = None,
@@ -34,6 +34,7 @@ def export(
 ) -> None:
     """Convert a model, and check the result against it. A failure leaves no file."""
     with messages(model):
+        _refuse_to_replace([model, params] if params else [model], to.value, out)
         opened = open_model(model, params, cpu_context(), needs_weights=True)
         given: dict[str, Any] = {}
         if input_files:
@@ -42,3 +43,15 @@ def export(
             arrays = opened.inputs(shape, dtype, None)
             given = {"shape": [x.shape for x in arrays], "dtype": [x.dtype for x in arrays]}
         say(shipping.export(opened.block, to.value, out, **given, name=name, cpu=cpu))
+
+
+def _refuse_to_replace(sources: list[Path], to: str, out: str) -> None:
+    """An export drops what only training needs, so it is no substitute for its source."""
+    written = [out]
+    if to == "mxnet":
+        prefix = Path(out, "model") if Path(out).is_dir() else out
+        prefix = str(prefix).removesuffix(".json").removesuffix("-symbol")
+        written = [f"{prefix}-symbol.json", f"{prefix}-0000.params"]
+    for source in sources:
+        if source.is_file() and source.resolve() in {Path(x).resolve() for x in written}:
+            raise ValueError(f"--out {out} would replace {source}, which is being exported")

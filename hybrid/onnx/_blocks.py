@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from hybrid.onnx._importing.block import OnnxBlock
 
 
-def require_extra() -> None:
-    if importlib.util.find_spec("onnx") is None:
-        raise ModuleNotFoundError("ONNX needs an extra: pip install 'hybrid-nn[onnx]'", name="onnx")
+def require_extra(module: str = "onnx") -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ModuleNotFoundError("ONNX needs an extra: pip install 'hybrid-nn[onnx]'", name=module)
 
 
 def export_block(

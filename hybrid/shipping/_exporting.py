@@ -17,6 +17,12 @@ from hybrid.shipping._examples import Shapes, example_call, patchworks
 from hybrid.shipping._original import Original
 
 FORMATS = ("onnx", "c", "mxnet", "safetensors")
+_FORMAT_OF_SUFFIX = {
+    ".onnx": "onnx",
+    ".safetensors": "safetensors",
+    ".params": "mxnet",
+    ".json": "mxnet",
+}
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,7 @@ def export(
         raise ValueError(f"name and cpu are options of the format 'c', not of {to!r}")
     if not isinstance(block, Block):
         raise TypeError(f"export takes a block, got {type(block).__name__}")
-    out = Path(os.path.realpath(out) if os.path.islink(out) else out)  # As open() would write.
-    if to == "mxnet" and out.is_dir():
-        out /= "model"
-    if to != "mxnet" and out.exists() and out.is_dir() != (to == "c"):
-        found, wanted = ("folder", "file") if out.is_dir() else ("file", "folder")
-        raise ExportError(f"{out} is a {found}, and the format {to} is written to a {wanted}")
+    out = _destination(to, out)
     folder = out if to == "c" else out.parent
     with _staging(folder) as stage:
         if to == "safetensors":
@@ -88,6 +89,20 @@ def export(
         stale = _c_library.stale_files(stage, out) if to == "c" else []
         files = _move_in(stage, folder, stale)
     return Exported(tuple(files), checked_with, agreement.error, tuple(agreement.notes))
+
+
+def _destination(to: str, given: str | os.PathLike[str]) -> Path:
+    out = Path(os.path.realpath(given) if os.path.islink(given) else given)  # As open() would.
+    is_folder = out.is_dir() or os.fspath(given).endswith(("/", os.sep))
+    if to == "mxnet" and is_folder:
+        return out / "model"
+    if to != "mxnet" and (is_folder or out.exists()) and is_folder != (to == "c"):
+        found, wanted = ("folder", "file") if is_folder else ("file", "folder")
+        raise ExportError(f"{out} is a {found}, and the format {to} is written to a {wanted}")
+    # Loaders go by the suffix, and a file of that name may be the model's own.
+    if not is_folder and (named := _FORMAT_OF_SUFFIX.get(Path(given).suffix.lower(), to)) != to:
+        raise ExportError(f"{given} is named as a file of the format {named}, not of {to}")
+    return out
 
 
 def _with_results(original: Original) -> Original:

@@ -16,6 +16,7 @@ from hybrid.core.value import Shape
 from hybrid.formats import symbol_json, weights
 from hybrid.nn import Block, HybridBlock, SymbolBlock
 from hybrid.nn.arguments import fill
+from hybrid.onnx._blocks import require_extra
 from hybrid.shipping._checking import Agreement, ExportError, check, check_shapes
 from hybrid.shipping._examples import repeated
 from hybrid.shipping._original import Original, predict
@@ -71,6 +72,7 @@ def to_mxnet(original: Original, path: Path) -> Verdict:
 
 
 def to_onnx(original: Original, path: Path) -> Verdict:
+    require_extra("onnxruntime")
     expected = original.outputs
     args, kwargs = fill(original.nest, original.inputs)
     with warnings.catch_warnings(record=True) as warned:
@@ -106,7 +108,6 @@ def _check_another_batch(original: Original, runtime: "_Runtime", agreement: Agr
 
 class _Runtime:
     def __init__(self, path: Path) -> None:
-        # It is part of the extra, which `export_block` has asked for by now.
         import onnxruntime  # type: ignore[import-untyped]
 
         options = onnxruntime.SessionOptions()

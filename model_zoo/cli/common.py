@@ -67,7 +67,7 @@ def messages() -> Iterator[None]:
         warnings.showwarning = lambda message, *_, **__: complain(message, "warning", "yellow")
         try:
             yield
-        except (ValueError, OSError, mx.MXNetError) as error:
+        except (ValueError, OSError, MemoryError, ImportError, mx.MXNetError) as error:
             complain(error)
             raise typer.Exit(1) from None
 

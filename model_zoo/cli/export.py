@@ -87,7 +87,7 @@ def export(
     model: common.ModelName,
     to: Annotated[Format, typer.Option(case_sensitive=False, help="The format to write.")],
     out: Annotated[
-        Path, typer.Option(metavar="PATH", help="A file; for c a folder; for mxnet a prefix.")
+        str, typer.Option(metavar="PATH", help="A file; for c a folder; for mxnet a prefix.")
     ],
     shape: Annotated[
         str | None, typer.Option(metavar="1,3,224,224", help="By default, as it was trained.")
@@ -109,6 +109,9 @@ def export(
     with messages():
         wanted = None if shape is None else _parse_shape(shape)
         source = _open(model, weights, classes)
+        if wanted and len(wanted) == len(source.shape) - 1 > 1:
+            usual = ",".join(map(str, source.shape))
+            raise ValueError(f"--shape starts with the batch size, as in {usual}; got {shape}")
         source.shape = wanted or source.shape
         given: dict[str, Any] = {"shape": source.shape}
         if photo is None:  # The export then looks for an input on which a detector finds something.

@@ -1,5 +1,6 @@
 """`hybrid-zoo export`."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -92,10 +93,19 @@ def test_a_classifier_by_name_with_its_own_weights_and_classes():
         (["yolo3_darknet53_voc"], "--weights"),
         (["{run}", "--shape", "1,3,-4"], "--shape takes"),
         (["{run}", "--shape", "1,5,32,32"], "needs a weight of shape"),
+        (["{run}", "--shape", "3,32,32"], "starts with the batch size, as in 1,3,32,32"),
         (["{run}", "--photo", "absent.jpg"], "absent.jpg"),
     ],
 )
 def test_bad_input_is_one_line_and_no_file(run, arguments, message):
     result = export(*(x.format(run=run) for x in arguments), "--to", "onnx", "--out", "net.onnx")
     assert result.exit_code == 1 and message in result.stderr
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("module", ["onnx", "onnxruntime"])
+def test_a_missing_extra_is_named(run, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    result = export(run, "--to", "onnx", "--out", "net.onnx")
+    assert result.exit_code == 1 and "hybrid-nn[onnx]" in result.stderr
     assert not list(Path().iterdir())
