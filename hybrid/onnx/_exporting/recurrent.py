@@ -24,10 +24,8 @@ def _unpacked(d: Draft, vector: Tensor, stack: Stack, inputs: int) -> dict[str, 
     for piece in stack.packed(inputs):
         stop = start + math.prod(piece.shape)
         gates = d.reshape(d.take_slice(vector, {0: slice(start, stop)}), (len(order), -1))
-        pieces[piece.name], start = (
-            d.reshape(d.add("Gather", gates, order), (1, *piece.shape)),
-            stop,
-        )
+        pieces[piece.name] = d.reshape(d.add("Gather", gates, order), (1, *piece.shape))
+        start = stop
     return pieces
 
 

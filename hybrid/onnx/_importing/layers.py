@@ -203,10 +203,8 @@ def attention(
     if mask is None:
         shares = scores.like(F.softmax(scores.array))
     else:  # A query that may see nothing gives zeros.
-        is_open, zero = (
-            Tensor(F.max(scores.array, 3, True) > -math.inf),
-            Tensor(np.zeros((), scores.dtype)),
-        )
+        is_open = Tensor(F.max(scores.array, 3, True) > -math.inf)
+        zero = Tensor(np.zeros((), scores.dtype))
         shares = where(is_open, Tensor(F.softmax(where(is_open, scores, zero).array)), zero)
     y = F.batch_dot(shares.array, v)
     return Tensor(y if queries.rank == 4 else F.reshape(F.swapaxes(y, 1, 2), (0, 0, -1)))

@@ -8,6 +8,7 @@ import numpy as np
 from hybrid.core.dtypes import is_float
 from hybrid.onnx._importing.graph import Graph, Weight
 
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 _HUGE = 1e9  # A tensor that holds this much is a mask, which a gradient step would ruin.
 
 
@@ -62,7 +63,7 @@ def take_weights(graph: Graph, initializers: Collection[str]) -> dict[str, Weigh
     settings |= {node.inputs[1] for node in graph.nodes if node.operator == "Pow"} & {
         name for name, x in graph.constants.items() if not x.rank
     }
-    scales = {node.inputs[1] for node in graph.nodes if node.operator.endswith("uantizeLinear")}
+    scales = {node.inputs[1] for node in graph.nodes if node.operator in _QUANTIZING}
 
     weights = {}
     for name, tensor in list(graph.constants.items()):

@@ -31,7 +31,7 @@ class _Window:
         return [before for before, _ in self.pads] if is_even else None
 
 
-def _shared(total: int, auto_pad: AutoPad) -> tuple[int, int]:
+def _at_both_ends(total: int, auto_pad: AutoPad) -> tuple[int, int]:
     less, more = total // 2, total - total // 2
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
@@ -45,7 +45,7 @@ def _window(
     window = _Window(size, strides or [1] * axes, dilations or [1] * axes, pairs)
     if auto_pad.startswith("SAME"):
         window.pads = [
-            _shared(max((-(-n // step) - 1) * step + span - n, 0), auto_pad)
+            _at_both_ends(max((-(-n // step) - 1) * step + span - n, 0), auto_pad)
             for n, step, span in zip(x.shape[2:], window.stride, window.spans, strict=True)
         ]
     return window
@@ -98,7 +98,7 @@ def transposed_convolution(
         wanted = output_shape[-len(extents) :] if output_shape else scaled
         axes = zip(extents, w.stride, w.spans, extras, wanted, strict=True)
         totals = [(n - 1) * step + span + extra - size for n, step, span, extra, size in axes]
-        w.pads = [_shared(total, auto_pad) if total > 0 else (0, total) for total in totals]
+        w.pads = [_at_both_ends(total, auto_pad) if total > 0 else (0, total) for total in totals]
     run = functools.partial(
         F.Deconvolution,
         **{"kernel": w.size, "stride": w.stride, "dilate": w.dilate},
