@@ -194,6 +194,11 @@ def yolo(
     return YOLOV3(stages, channels, _shared_out(anchors, strides), strides, classes, **kwargs)
 
 
+def yolo_single(*arguments: Any, stride: int = 16, **kwargs: Any) -> YOLOV3:
+    """As `yolo`, on the one map whose cells are `stride` pixels wide."""
+    return yolo((stride,), *arguments, **kwargs)
+
+
 def _shared_out(anchors: Shapes, strides: Sequence[int]) -> list[Shapes]:
     """Each goes to the finest scale whose cells it does not outgrow, but no scale goes without."""
     left, shares = sorted(anchors, key=lambda shape: shape[0] * shape[1]), []

@@ -8,6 +8,8 @@ from model_zoo.detection.anchors import fit_shapes
 from model_zoo.recipes.detection import DetectionRecipe
 
 _TERMS = ("objectness", "centre", "scale", "class")
+_STRIDES = (8, 16, 32)
+_CELLS_ACROSS = 4  # An object of middling size, on a single scale.
 
 
 class YoloRecipe(DetectionRecipe):
@@ -23,3 +25,10 @@ class YoloRecipe(DetectionRecipe):
 
 class SingleScaleRecipe(YoloRecipe):
     family, anchor_count = "yolo_single", 5
+
+    def fit(self, sizes: np.ndarray) -> dict[str, Any]:
+        """Too coarse a map loses the small objects, and too fine a one sees too little."""
+        fitted = super().fit(sizes)
+        sides = np.sqrt(np.prod(fitted["anchors"], axis=1))
+        ideal = np.sqrt(sides.min() * sides.max()) / _CELLS_ACROSS
+        return fitted | {"stride": min(_STRIDES, key=lambda stride: abs(np.log(stride / ideal)))}

@@ -127,3 +127,10 @@ def test_a_truncated_photo_is_named_before_training_starts(tmp_path):
 def test_data_with_no_object_at_all_is_refused(tmp_path):
     with pytest.raises(DataError, match="have no objects"):
         started("ssd", blocks(tmp_path, count=0, empty=4))
+
+
+@pytest.mark.parametrize(("least", "most", "stride"), [(12, 90, 8), (30, 150, 16), (60, 400, 32)])
+def test_a_single_scale_suits_the_objects(least, most, stride):
+    recipe, sides = RECIPES["yolo_single"], np.geomspace(least, most, 200)
+    design = {"classes": ["a"], "backbone": "tiny", "fitted": recipe.fit(np.c_[sides, sides])}
+    assert recipe.build(design).yolo_outputs[0].stride == stride
