@@ -173,3 +173,20 @@ def test_a_mistaken_destination_changes_no_file(arguments, message, tmp_path):
 def test_a_final_slash_names_a_new_folder():
     hybrid("export net-symbol.json --shape 1,3 --to mxnet --out new/")
     assert {x.name for x in Path("new").iterdir()} == {"model-symbol.json", "model-0000.params"}
+
+
+@pytest.mark.parametrize("model", ["net", "net-0010.params", "."])
+def test_a_checkpoint_under_another_name_points_to_its_symbol(model):
+    assert "try net-symbol.json" in hybrid(f"explain {model}", status=1)
+
+
+def test_a_run_points_to_the_zoo():
+    Path("run").mkdir()
+    Path("run/run.json").write_text("{}")
+    assert "hybrid-zoo export run --to mxnet" in hybrid("profile run", status=1)
+
+
+def test_a_shape_against_the_files_own_is_pointed_out():
+    hybrid("export net-symbol.json --to onnx --out m.onnx --shape 1,3")
+    assert "warning" not in hybrid("explain m.onnx --shape 2,3")
+    assert "gives 'data' the shape N,3, not (1, 5)" in hybrid("explain m.onnx --shape 1,5", 1)

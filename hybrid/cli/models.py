@@ -86,6 +86,7 @@ class Model:
             else:
                 shape = shape or _declared_shape(name, declared)
                 arrays.append(random_array(shape, dtype, self.ctx, seed=len(arrays)))
+            _warn_if_undeclared(name, arrays[-1].shape, declared)
         return arrays
 
     def _by_name(self, option: str, texts: list[str]) -> dict[str, str]:
@@ -114,8 +115,23 @@ def _declared_shape(name: str, declared: tuple[int | None, ...] | None) -> tuple
     """A free batch size is taken as 1."""
     if declared is None or not all(declared[1:]):
         known = ",".join(str(n or "N") for n in declared) if declared else "1,3,224,224"
-        raise ValueError(f"the model leaves the shape of {name!r} open; give --shape {known}")
+        raise ValueError(
+            f"the model leaves the shape of {name!r} open; give it, with the batch size, as in "
+            f"--shape {known}"
+        )
     return tuple(n or 1 for n in declared) or (1,)
+
+
+def _warn_if_undeclared(
+    name: str, shape: tuple[int, ...], declared: tuple[int | None, ...] | None
+) -> None:
+    """No error, since a convolutional network may well take another size."""
+    if declared and (
+        len(shape) != len(declared)
+        or any(size and size != n for size, n in zip(declared[1:], shape[1:], strict=True))
+    ):
+        sizes = ",".join(str(n or "N") for n in declared)
+        warnings.warn(f"the file gives {name!r} the shape {sizes}, not {shape}", stacklevel=1)
 
 
 def _read_array(path: str) -> np.ndarray:
@@ -132,12 +148,20 @@ def open_model(path: Path, params: Path | None, ctx: Context, needs_weights: boo
     if suffix == ".json":
         return _open_symbol(path, params or _params_beside(path), ctx, needs_weights)
     if suffix != ".onnx":
-        hint = "; hybrid-zoo export takes a run's folder" if path.is_dir() else ""
-        raise FormatError(f"{path} is neither a symbol's .json file nor an .onnx file{hint}")
+        raise FormatError(f"{path} is neither a symbol's .json file nor an .onnx file{_hint(path)}")
     if params is not None:
         raise ValueError(f"{path} holds its own weights; leave out --params")
     block = onnx.import_block(path, ctx)
     return Model(block, [Port(x.name, x.shape, as_dtype(x.dtype)) for x in block.inputs], ctx)
+
+
+def _hint(path: Path) -> str:
+    """For a checkpoint's weights, prefix or folder, and for the zoo's models."""
+    if (path / "run.json").is_file() or path.suffix.lower() == ".cfg":
+        return f"; hybrid-zoo export {path} --to mxnet --out NAME writes one"
+    prefix = re.sub(r"(-\d+)?\.params$", "", str(path))
+    symbols = sorted(path.glob("*-symbol.json")) or [Path(f"{prefix}-symbol.json")]
+    return f"; try {symbols[0]}" if symbols[0].is_file() else ""
 
 
 def _params_beside(path: Path) -> Path | None:
@@ -163,7 +187,10 @@ def _open_symbol(path: Path, params: Path | None, ctx: Context, needs_weights: b
             raise FormatError(f"found no .params file for {path}; name one with --params")
     elif lacking := sorted(learned - set(stored)):
         more = f" and {len(lacking) - 3} more" * (len(lacking) > 3)
-        raise FormatError(f"{params} does not belong to {path}: it lacks {lacking[:3]}{more}")
+        raise FormatError(
+            f"{params} does not belong to {path}: it lacks {lacking[:3]}{more}. A symbol takes the "
+            "file that was written with it, and not one from save_parameters"
+        )
     inputs = [node for name, node in variables.items() if name not in learned | set(stored)]
     if not inputs:
         raise FormatError(f"{path} has no input: all its variables are weights")
