@@ -52,8 +52,10 @@ def _completed(rows: Value) -> Value:
         return rows
     square = p.lq(_padded(p.detach(rows), 1, size))[1]
     rest = p.slice_along(square, 1, range(count, size))
-    # This takes away nothing, but it makes the rest turn with the rows, and so have a gradient.
-    return p.concat([rows, rest - p.matmul(p.matmul(rest, p.adjoint(rows)), rows)], 1)
+    # These steps change no value. They keep the rest orthonormal as the rows turn, which gives it
+    # gradients of every order. The triangle holds only the signs that LAPACK chose.
+    signs, rest = p.lq(rest - p.matmul(p.matmul(rest, p.adjoint(rows)), rows))
+    return p.concat([rows, p.matmul(p.detach(signs), rest)], 1)
 
 
 @_factorization("svd", lambda compute_uv, **_: [False, True, False] if compute_uv else [True])

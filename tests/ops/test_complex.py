@@ -216,6 +216,38 @@ def test_factorizations(formula, shape, dtype, rng, ctx):
     check(formula, [drawn(rng, shape, dtype)], ctx, hybridize=False)
 
 
+@pytest.mark.parametrize(("formula", "shape"), FACTORIZATIONS)
+def test_second_gradients_of_factorizations(formula, shape, rng):
+    def slope(a):
+        def loss(a):
+            return sum((nd.abs(y + (1 + 2j)) ** 3).sum() for y in listed(formula(nd, a)))
+
+        return autograd.value_and_grad(loss, a)[1][0]
+
+    host, direction, head = drawn(rng, (3, *shape))
+    a = array(host)
+    a.attach_grad()
+    with autograd.record():
+        first = slope(a)
+    first.backward(array(head))
+    after, before = (slope(array(host + step * direction)).asnumpy() for step in (STEP, -STEP))
+    measured = np.vdot(head, after - before).real / (2 * STEP)
+    assert_allclose(np.vdot(a.grad.asnumpy(), direction).real, measured, 1e-5)
+
+
+def test_the_second_gradient_of_eigh_is_hermitian(rng):
+    def loss(a):
+        values, vectors = nd.eigh(a)
+        return (nd.abs((vectors * values**2) @ vectors.conj().T + 1j) ** 3).sum()
+
+    a = array(drawn(rng, (3, 3)))
+    a.attach_grad()
+    with autograd.record():
+        slope = autograd.value_and_grad(loss, a)[1][0]
+    slope.backward(array(drawn(rng, (3, 3))))
+    assert_allclose(a.grad.asnumpy(), a.grad.asnumpy().conj().T, atol=1e-9)
+
+
 @pytest.mark.parametrize("formula", [shrunk, exponential, lambda F, a: F.qr(a)])
 def test_factorizations_run_in_strict_plans(formula, rng):
     check(formula, [drawn(rng, (2, 3, 3))], mx.cpu(), hybridize=True)

@@ -59,6 +59,11 @@ def _over(top: Value, bottom: Value) -> Value:
     return e.where(is_zero, 0, top / e.where(is_zero, 1, bottom))
 
 
+def _kept_real(x: Value) -> Value:
+    """Real results cannot move off the real axis, so that part of their gradient means nothing."""
+    return e.cast(e.real(x), x.dtype)
+
+
 def _cut(packed: Value, axis: int, at: int) -> tuple[Value, Value]:
     first, second = (
         take_slice(packed, along(packed.shape, axis, part))
@@ -195,7 +200,7 @@ class Eigh(_Decomposition):
         turn = matmul(of_vectors, adjoint(vectors))
         # Equal eigenvalues leave their vectors undetermined, so that turn is left out.
         inner = _over(turn - adjoint(turn), 2 * (flip_matrices(values) - values))
-        inner = e.where(e.equal(diagonal_numbers(inner), 0), of_values, inner)
+        inner = e.where(e.equal(diagonal_numbers(inner), 0), _kept_real(of_values), inner)
         return e.conj(matmul(matmul(adjoint(vectors), inner), vectors))
 
 
@@ -242,7 +247,8 @@ class SVD(_Decomposition):
         # Turning U and V together is undetermined between equal values, and so is left out.
         together = _over(turn_u + turn_v, 2 * (s - flip_matrices(s)))
         apart = _over(turn_u - turn_v, 2 * (s + flip_matrices(s)))
-        left = matmul(u, e.where(e.equal(diagonal_numbers(apart), 0), of_s, together) + apart)
+        is_diagonal = e.equal(diagonal_numbers(apart), 0)
+        left = matmul(u, e.where(is_diagonal, _kept_real(of_s), together) + apart)
         if m > n:
             left = left + _over(of_u - matmul(u, along_u), s)
         result = matmul(left, adjoint(v))
