@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hybrid.core.context import Context
 from hybrid.core.errors import FormatError
 from hybrid.formats import params as params_file
@@ -104,6 +106,7 @@ def _load(
             f"{filename} holds {_brief(extra)}, which this block lacks. "
             "Pass ignore_extra=True to load the rest"
         )
+    _check_shared_agree(stored, named, found, filename)
     for parameter, (name, array) in found.items():
         try:
             parameter._check_loadable(array, cast_dtype)
@@ -113,6 +116,22 @@ def _load(
             ) from None
     for parameter, (_, array) in found.items():
         parameter._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source)
+
+
+def _check_shared_agree(
+    stored: Mapping[str, NDArray],
+    named: Mapping[str, Parameter],
+    found: Mapping[Parameter, tuple[str, NDArray]],
+    filename: str | os.PathLike[str],
+) -> None:
+    """For what scopes share. With `params=` the last value holds, as it does in MXNet."""
+    for name in (name for name in stored if name in named and len(named[name]._users) > 1):
+        last, kept = found[named[name]]
+        if name != last and not np.array_equal(stored[name].asnumpy(), kept.asnumpy(), True):
+            raise CheckpointMismatchError(
+                f"{filename} holds different values for '{name}' and '{last}', which are one "
+                "shared parameter in this block. Give load_dict() the arrays that it should take"
+            )
 
 
 def _brief(names: Iterable[str]) -> str:

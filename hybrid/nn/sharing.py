@@ -85,9 +85,17 @@ class Ledger:
     def close(self) -> None:
         """A target may be built after its mapping has ended, so targets are checked last."""
         for redirect in self._ended:
-            exists = redirect.target in self._scopes or redirect.source.startswith(redirect.target)
-            if not exists and all(len(x._users) < 2 for x in redirect.reached):
+            is_shared = any(len(x._users) > 1 for x in redirect.reached)
+            if is_shared or redirect.source.startswith(redirect.target):
+                continue
+            if redirect.target not in self._scopes:
                 raise self._unmatched(redirect, redirect.target)
+            if redirect.reached:
+                raise SharingError(
+                    f"the mapping {redirect.text} at {redirect.line} matches nothing: no parameter "
+                    f"under {redirect.source[:-1]!r} has a namesake under {redirect.target[:-1]!r}."
+                    f" Layers and params.get() made {first_few(self._asked)}"
+                )
         for name, parameter in self._named.items():
             _earlier.named[name] = parameter
             _earlier.built_with.setdefault(parameter, frozenset(parameter._users))

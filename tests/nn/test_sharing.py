@@ -252,6 +252,28 @@ def test_a_bad_mapping_is_refused(mapping, message):
     assert under("b").name == "b/w"
 
 
+def test_scopes_with_no_name_in_common_are_refused():
+    message = "matches nothing.*under 'b' has a namesake under 'a'.*'a/weight'.*'b/dense0/weight'"
+    with pytest.raises(ValueError, match=message), ParameterSharing({"b": "a"}):
+        nn.Dense(2, prefix="a_")
+        with NameScope("b"):
+            nn.Dense(2)
+    with ParameterSharing({"b": "a"}):
+        own, user, extra = under("a"), under("b"), under("b", name="v")
+    assert (user is own, extra.name) == (True, "a/v")
+
+
+def test_a_file_must_agree_on_a_shared_parameter():
+    net = Twins()
+    net.initialize()
+    net(nd.ones((1, 3)), nd.ones((1, 3)))
+    arrays = {f"{side}.1.bias": nd.ones(2) for side in "ab"}
+    net.load_dict(arrays, allow_missing=True)
+    with pytest.raises(mx.MXNetError, match=r"different values for 'a\.1\.bias' and 'b\.1\.bias'"):
+        net.load_dict(arrays | {"b.1.bias": nd.zeros(2)}, allow_missing=True)
+    assert net.a[1].bias.data().asnumpy().tolist() == [1, 1]
+
+
 def test_a_cycle_across_nested_mappings_is_refused():
     with pytest.raises(ValueError, match="cycle"):  # noqa: SIM117
         with ParameterSharing({"g/a": "g/b"}), NameScope("g"), ParameterSharing({"b": "a"}):
