@@ -278,6 +278,8 @@ def test_convolutional_cells_follow_their_formulas(rng, kind, rank, is_last):
         (lambda: nn.Conv1DGRUCell((1, 8), 2, 4, 3, "same"), "i2h_pad='same' needs an odd kernel"),
         (lambda: nn.Conv1DGRUCell((1, 2), 2, 3, 3), r"does not fit in \(2,\)"),
         (lambda: nn.Conv1DGRUCell((1, 8), 2, 3, 3, activation="prelu"), "layer of its own"),
+        (lambda: mx.gluon.rnn.RNNCell(2, "rellu"), "'rellu'.*abs, elu"),
+        (lambda: mx.gluon.rnn.LSTMCell(2, recurrent_activation="rellu"), "'rellu'.*abs, elu"),
         (lambda: nn.Activation("rellu"), "'rellu'.*abs, elu, .*maxout, prelu, relu, selu"),
         (lambda: nn.Conv3D(2, 3, activation="maxout 0"), "unknown activation"),
         (lambda: nn.Dense(5, "maxout"), "multiple of 2 channels, got 5"),

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from hybrid.nn.layers.activations import check_elementwise
 from hybrid.nn.parameter import Init, Parameter
 from hybrid.nn.parameter_dict import ParameterDict
 from hybrid.nn.rnn import sequences
@@ -73,6 +74,13 @@ class GatedCell(HybridRecurrentCell):
 
     def _squash(self, F: Any, x: Any, name: str) -> Any:
         return self._get_activation(F, x, self._activation, name=self._node(name))
+
+
+def checked_activation(activation: Any) -> Any:
+    """A wrong name is refused when a cell is made. Blocks and functions pass."""
+    if isinstance(activation, str):
+        check_elementwise(activation)
+    return activation
 
 
 class PlainStep(GatedCell):
@@ -161,7 +169,7 @@ class RNNCell(PlainStep, _DenseCell):
         weights = (i2h_weight_initializer, h2h_weight_initializer)
         biases = (i2h_bias_initializer, h2h_bias_initializer)
         super().__init__(hidden_size, *weights, *biases, input_size, prefix, params)
-        self._activation = activation
+        self._activation = checked_activation(activation)
 
     def _alias(self) -> str:
         return "rnn"
@@ -189,7 +197,8 @@ class LSTMCell(LSTMStep, _DenseCell):
         weights = (i2h_weight_initializer, h2h_weight_initializer)
         biases = (i2h_bias_initializer, h2h_bias_initializer)
         super().__init__(hidden_size, *weights, *biases, input_size, prefix, params)
-        self._activation, self._recurrent_activation = activation, recurrent_activation
+        self._activation = checked_activation(activation)
+        self._recurrent_activation = checked_activation(recurrent_activation)
 
     def _alias(self) -> str:
         return "lstm"

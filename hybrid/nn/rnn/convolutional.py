@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hybrid.nn.layers.activations import check_elementwise
 from hybrid.nn.layers.spatial import Padding, Sizes, SpatialLayer
 from hybrid.nn.parameter import Init
 from hybrid.nn.parameter_dict import ParameterDict
-from hybrid.nn.rnn.cells import GatedCell, GRUStep, LSTMStep, PlainStep
+from hybrid.nn.rnn.cells import GatedCell, GRUStep, LSTMStep, PlainStep, checked_activation
 from hybrid.nn.rnn.sequences import StateInfo
 from hybrid.ops.windows import spans
 
@@ -37,9 +36,8 @@ class _ConvCell(GatedCell, SpatialLayer):
         params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
-        if isinstance(activation, str):
-            check_elementwise(activation)
-        self._conv_layout, self._activation = self._checked_layout(conv_layout), activation
+        self._activation = checked_activation(activation)
+        self._conv_layout = self._checked_layout(conv_layout)
         self._channel_axis = self._conv_layout.index("C")
         self._hidden_channels, self._input_shape = hidden_channels, tuple(input_shape)
         if len(input_shape) != self._rank + 1:
