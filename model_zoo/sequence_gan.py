@@ -24,12 +24,12 @@ def _rescaled(F: Any, window: Any, like: Any) -> Any:
     return F.broadcast_add(F.broadcast_mul(fraction, wanted_high - wanted_low), wanted_low)
 
 
-def _perceptron(hidden: int, outputs: int, prefix: str) -> nn.HybridSequential:
+def _perceptron(inputs: int, hidden: int, outputs: int, prefix: str) -> nn.HybridSequential:
     net = nn.HybridSequential(prefix=prefix)
     with net.name_scope():
-        for _ in range(2):
-            net.add(nn.Dense(hidden), nn.LeakyReLU(0.2))
-        net.add(nn.Dense(outputs))
+        for given in (inputs, hidden):
+            net.add(nn.Dense(hidden, in_units=given), nn.LeakyReLU(0.2))
+        net.add(nn.Dense(outputs, in_units=hidden))
     return net
 
 
@@ -58,10 +58,11 @@ class Generator(nn.HybridBlock):
         if window < 3:
             raise ValueError(f"Generator: window must be at least 3 steps, got {window}")
         self.window, self.features, self.horizon = window, features, horizon
+        size = window * features
         with self.name_scope():
-            self.encoder = _perceptron(hidden, code_size, "encoder_")
-            self.decoder = _perceptron(hidden, window * features, "decoder_")
-            self.re_encoder = _perceptron(hidden, code_size, "re_encoder_")
+            self.encoder = _perceptron(size, hidden, code_size, "encoder_")
+            self.decoder = _perceptron(code_size + size, hidden, size, "decoder_")
+            self.re_encoder = _perceptron(size, hidden, code_size, "re_encoder_")
 
     def hybrid_forward(self, F: Any, start: Any) -> Any:
         return self.roll_out(F, start)[0]
@@ -108,7 +109,7 @@ class SequenceGAN(nn.HybridBlock):
         with self.name_scope():
             sizes = window, features, horizon, code_size, hidden
             self.generator = Generator(*sizes, prefix="generator_")
-            self.discriminator = _perceptron(hidden, 1, "discriminator_")
+            self.discriminator = _perceptron(window * features, hidden, 1, "discriminator_")
             self.hurst = loss.HurstLoss(axis=1)
 
     def hybrid_forward(self, F: Any, series: Any) -> tuple[Any, Any, Any]:

@@ -79,3 +79,11 @@ def test_a_series_of_another_length_is_refused():
 def test_sums_of_fractional_noise_grow_by_its_exponent(rng, exponent):
     sums = fractional_noise(4000, 32, exponent, rng).sum(1)
     assert_allclose(sums.std(), 32**exponent, 0.05)
+
+
+def test_a_model_that_has_only_generated_can_be_saved(tmp_path):
+    gan = SequenceGAN(4, features=2, horizon=2)
+    gan.initialize()
+    gan.generator(nd.ones((1, 4, 2)))
+    gan.save_parameters(tmp_path / "gan.params")
+    assert nd.load(tmp_path / "gan.params")["generator.re_encoder.0.weight"].shape == (64, 8)
