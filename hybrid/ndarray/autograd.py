@@ -12,6 +12,7 @@ from hybrid.core.value import Origin, Value
 from hybrid.ndarray.function import Function
 from hybrid.ndarray.ndarray import NDArray
 from hybrid.ndarray.tape import Variable, attach
+from hybrid.ops import casting
 
 __all__ = [
     "Function",
@@ -99,6 +100,8 @@ def _seeds(heads: Any, head_grads: Any) -> tuple[list[Value], list[Value]]:
     grads = []
     for value, array in zip(values, given, strict=True):
         seed = p.full_like(value, 1) if array is None else array._read()
+        if casting.converts(seed.dtype, value.dtype):
+            seed = p.cast(seed, value.dtype)
         if (seed.shape, seed.dtype) != (value.shape, value.dtype):
             raise OperandError(
                 f"the head gradient is {seed.dtype}{seed.shape}, but its head is "

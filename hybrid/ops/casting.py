@@ -56,7 +56,7 @@ _BY_NAME = {
     ),
     **_each(
         Rule.WIDEST,
-        "Concat stack _rnn_param_concat UpSampling LeakyReLU",
+        "Concat stack _rnn_param_concat UpSampling LeakyReLU complex",
         "_slice_assign _scatter_set_nd _contrib_index_copy fill_element_0index",
     ),
     **_each(

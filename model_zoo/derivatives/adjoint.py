@@ -1,6 +1,6 @@
 """A perceptron that also gives the gradient of its output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybrid import autograd, nd, nn
@@ -18,6 +18,8 @@ class AdjointMLP(nn.HybridBlock):
         self, hidden: Sequence[int], outputs: int = 1, in_units: int = 0, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
+        if not isinstance(hidden, Iterable):
+            raise TypeError(f"AdjointMLP: hidden must list each layer's units, got {hidden!r}")
         self._outputs = outputs
         with self.name_scope():
             self.layers = nn.HybridSequential(prefix="")
@@ -36,6 +38,7 @@ class AdjointMLP(nn.HybridBlock):
                 f"AdjointMLP: the selector must have the shape ({count},) or {(len(x), count)}, "
                 f"one number for each output, got {selector.shape}"
             )
-        seed = F.broadcast_to(F.reshape(selector, (-1, count)), (len(x), count))
+        rows = F.reshape(F.cast(selector, x.dtype), (-1, count))
+        seed = F.broadcast_to(rows, (len(x), count))
         y, (gradient,) = autograd.value_and_grad(self.layers, x, head_grads=seed)
         return y, gradient

@@ -1,7 +1,7 @@
 """A physics-inspired model of a device, and its loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybrid import autograd, nn
@@ -17,7 +17,9 @@ class PiNN(nn.HybridBlock):
 
     def __init__(self, sigmoid_units: Sequence[int], tanh_units: Sequence[int], **kwargs: Any):
         super().__init__(**kwargs)
-        given = f"got sigmoid_units={list(sigmoid_units)} and tanh_units={list(tanh_units)}"
+        sigmoid_units = _listed("PiNN: sigmoid_units", sigmoid_units, "each layer's units")
+        tanh_units = _listed("PiNN: tanh_units", tanh_units, "each layer's units")
+        given = f"got {sigmoid_units=} and {tanh_units=}"
         if not sigmoid_units or len(sigmoid_units) != len(tanh_units):
             raise ValueError(f"PiNN: the branches must have the same depth, of at least 1; {given}")
         if sigmoid_units[-1] != tanh_units[-1]:
@@ -41,6 +43,12 @@ class PiNN(nn.HybridBlock):
         """
         y, gradients = autograd.value_and_grad(self, sigmoid_input, tanh_input, head_grads=selector)
         return y, *gradients
+
+
+def _listed(name: str, given: Iterable[int], what: str) -> list[int]:
+    if not isinstance(given, Iterable):
+        raise TypeError(f"{name} must list {what}, got {given!r}")
+    return list(given)
 
 
 def _layers(prefix: str, units: Sequence[int], use_bias: bool) -> nn.HybridSequential:
@@ -68,8 +76,8 @@ class PiNNLoss(nn.HybridBlock):
         net: PiNN,
         norm: str = "l2",
         max_scale: float = 1.0,
-        rising_sigmoid: Sequence[int] = (),
-        rising_tanh: Sequence[int] = (),
+        rising_sigmoid: Sequence[int] | None = None,
+        rising_tanh: Sequence[int] | None = None,
         penalty: float = 1.0,
         **kwargs: Any,
     ) -> None:
@@ -82,7 +90,11 @@ class PiNNLoss(nn.HybridBlock):
             raise ValueError(f"PiNNLoss: penalty must be finite and not negative, got {penalty}")
         self.net = net
         self._norm, self._max_scale, self._penalty = norm, max_scale, penalty
-        self._rising = {"rising_sigmoid": tuple(rising_sigmoid), "rising_tanh": tuple(rising_tanh)}
+        rising = {"rising_sigmoid": rising_sigmoid, "rising_tanh": rising_tanh}
+        self._rising = {
+            name: () if given is None else tuple(_listed(f"PiNNLoss: {name}", given, "columns"))
+            for name, given in rising.items()
+        }
 
     def hybrid_forward(
         self,
@@ -116,7 +128,7 @@ class PiNNLoss(nn.HybridBlock):
             raise ValueError(f"PiNNLoss: {name} needs the shape {found.shape}, got {target.shape}")
         target = F.reshape_like(target, found)
         error = found - target
-        if self._max_scale > 1:
+        if self._max_scale > 1 and target.size:
             size = F.abs(F.stop_gradient(target))
             largest = F.max(size, axis=0, keepdims=True)
             # A column of zeros has no scale, and 0 / 0 is never chosen.

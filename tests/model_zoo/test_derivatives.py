@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import hybrid as mx
 from hybrid import autograd, gluon, nd, nn
+from hybrid.train import amp
 from model_zoo.derivatives import AdjointMLP, PiNN, PiNNLoss
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -136,6 +137,32 @@ def test_a_prediction_is_zero_with_the_tanh_input_and_has_no_derivative_part(tmp
     graph, params = net.export(tmp_path / "pinn")
     loaded = gluon.SymbolBlock.imports(graph, ["data0", "data1"], params)
     assert_allclose(loaded(s, t + 1).asnumpy(), net(s, t + 1).asnumpy(), atol=1e-6)
+
+
+def test_a_selector_may_have_any_type_under_mixed_precision_too(hybridize, rng):
+    net, x = randomized(AdjointMLP([3], 2)), nd.array(rng.normal(size=(4, 2)))
+    expected = net(x, [0, 1])[1].asnumpy()
+    net.hybridize(hybridize)
+    amp.init()
+    try:
+        _, gradient = net(x, nd.array([0, 1], dtype="int32"))
+    finally:
+        amp.reset()
+    assert_allclose(gradient.asnumpy(), expected, atol=5e-3)
+
+
+def test_an_empty_batch_has_an_empty_loss():
+    loss = PiNNLoss(randomized(PiNN([1], [1])), max_scale=10, rising_tanh=None)
+    assert loss(*[nd.zeros((0, 1))] * 3).shape == (0,)
+
+
+def test_a_number_is_refused_where_a_list_belongs():
+    with pytest.raises(TypeError, match="hidden must list"):
+        AdjointMLP(4)
+    with pytest.raises(TypeError, match="tanh_units must list"):
+        PiNN([1], 1)
+    with pytest.raises(TypeError, match="rising_tanh must list columns"):
+        PiNNLoss(PiNN([1], [1]), rising_tanh=0)
 
 
 def test_a_single_feature_may_come_as_a_vector():

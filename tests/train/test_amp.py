@@ -350,3 +350,8 @@ def test_excluded_nodes_stay_float32():
     assert block.params["shift"].dtype == np.float32
     with pytest.raises(ValueError, match="no node named 'lost'"):
         amp.convert_symbol(graph, excluded_sym_names=["lost"])
+
+
+def test_the_parts_of_a_complex_number_may_differ_in_type():
+    amp.init()
+    assert complex(nd.complex(nd.ones(1, dtype="float16"), nd.array([2049]))) == 1 + 2049j
