@@ -15,6 +15,7 @@ from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.pairs import has_complex, to_pairs
 from hybrid.compiler.pipeline import Request, run_passes, simplify
 from hybrid.compiler.plan import lift_checks
+from hybrid.compiler.sources import run_as_one
 from hybrid.compiler.stored import load_or_compile
 from hybrid.compiler.tuning import repeating
 from hybrid.core import primitives as p
@@ -43,7 +44,7 @@ class Binding(NamedTuple):
 class Frozen:
     host: Host
     table: Table
-    kernels: list[tuple[Kernel, list[str]]]  # Each with its layers.
+    kernels: list[tuple[str, list[str]]]  # Each in words, with its layers.
     bindings: list[Binding]
     weights: list[np.ndarray]
     inputs: list[Spec]
@@ -115,7 +116,7 @@ def freeze(original: Original, vectors: str | None) -> Frozen:
     return Frozen(
         host,
         table,
-        [(k, [layer.name for layer in lineage.layers_of(k.nodes)]) for k in call.kernels],
+        [_described(group, lineage) for group in run_as_one(call.kernels, call.executable)],
         bindings,
         weights,
         inputs=[Spec(traced.inputs[i].shape, traced.inputs[i].dtype) for i in arguments],
@@ -123,6 +124,11 @@ def freeze(original: Original, vectors: str | None) -> Frozen:
         allowed=[check.allowed for check in checks for _ in ("lowest", "highest")],
         draws=len(trace.recorder.keys),
     )
+
+
+def _described(group: Sequence[Kernel], lineage: Lineage) -> tuple[str, list[str]]:
+    layers = lineage.layers_of(node for kernel in group for node in kernel.nodes)
+    return ", then ".join(map(str, group)), [layer.name for layer in layers]
 
 
 def _refuse_what_needs_python(

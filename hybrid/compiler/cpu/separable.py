@@ -42,7 +42,7 @@ def schedule_in_pairs(
     schedule: list[list[Step]] = []
     for i, kernel in enumerate(kernels):
         if i and settings.is_enabled("fuse") and _is_pair(kernels[i - 1], kernel, users):
-            schedule[-1:] = [], [_pair_step(kernels[i - 1], kernel, host)]
+            schedule[-1:] = [], [pair_step(kernels[i - 1], kernel, host)]
         else:
             schedule.append(alone(kernel))
     return schedule
@@ -83,7 +83,7 @@ def _is_pair(first: Kernel, second: Kernel, users: Counter[Buffer]) -> bool:
     )
 
 
-def _pair_step(first: Kernel, second: Kernel, host: Host) -> Step:
+def pair_step(first: Kernel, second: Kernel, host: Host) -> Step:
     assert first.template and second.template
     (x, depthwise_filters), (passed, filters) = first.operands, second.operands
     depthwise, pointwise = _only_window(first), _only_window(second)

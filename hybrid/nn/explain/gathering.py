@@ -11,7 +11,7 @@ from hybrid.compiler import kernel as compiled
 from hybrid.compiler import work
 from hybrid.compiler.pipeline import Part
 from hybrid.compiler.plan import NumpyPlan, Plan
-from hybrid.compiler.sources import source_of
+from hybrid.compiler.sources import run_as_one, source_of
 from hybrid.compiler.templates import PhasedConv
 from hybrid.compiler.views import Role
 from hybrid.core import primitives as p
@@ -41,7 +41,7 @@ class Gatherer:
 
     def __init__(self, watch: Watch) -> None:
         self._watch, self._layers_of = watch, watch.lineage.layers_of
-        self.described: dict[int, Kernel] = {}  # By the `id` of the compiler's own.
+        self.described: dict[int, Kernel] = {}  # By the `id` of the last of the compiler's own.
         self._preparing: list[Kernel] = []
         self._eager = _grouped(watch)
         self._prepared = self._results = 0
@@ -104,11 +104,11 @@ class Gatherer:
         # For each node, the steps whose results it holds or shows.
         holders: dict[Node, dict[Step | None, None]] = {}
         own: dict[Node, Kernel] = {}
-        for i, kernel in enumerate(call.kernels or ()):
-            step = self.described[id(kernel)] = self._describe(kernel, i, call)
+        for i, group in enumerate(run_as_one(call.kernels or (), call.executable)):
+            step = self.described[id(group[-1])] = self._describe(group, i, call)
             section.steps.append(step)
             section.reads[step] = []
-            own.update(dict.fromkeys(kernel.nodes, step))
+            own.update({node: step for kernel in group for node in kernel.nodes})
         assert call.layout is not None
         for node in call.layout.given:
             is_argument = node.kind is Kind.INPUT
@@ -124,7 +124,8 @@ class Gatherer:
                     last.update(dict.fromkeys(self._layers_of([node]), maker))
         if once is not None:
             kernels = once.kernels or []
-            self._preparing += [self._describe(k, i, once) for i, k in enumerate(kernels)]
+            groups = run_as_one(kernels, once.executable)
+            self._preparing += [self._describe(group, i, once) for i, group in enumerate(groups)]
             made = {b for kernel in kernels for b in kernel.buffers if b.role is Role.OUTPUT}
             self._prepared += sum(buffer.nbytes for buffer in made)
 
@@ -133,17 +134,19 @@ class Gatherer:
         known = [layer for layer in layers if layer in last or layer.operator == INPUT]
         return list(dict.fromkeys(last.get(layer) for layer in known))
 
-    def _describe(self, kernel: compiled.Kernel, index: int, part: Part) -> Kernel:
-        layers = [x.name for x in self._layers_of(kernel.nodes) if x.operator != INPUT]
+    def _describe(self, group: Sequence[compiled.Kernel], index: int, part: Part) -> Kernel:
+        nodes = [node for kernel in group for node in kernel.nodes]
+        layers = [x.name for x in self._layers_of(nodes) if x.operator != INPUT]
+        never_stored = sum(kernel.operands[0].buffer.nbytes for kernel in group[1:])
         return Kernel(
             len(self.described),
-            kernel.name,
-            kernel.body.shape,
-            _method(kernel),
+            "_".join(kernel.name for kernel in group),
+            group[-1].body.shape,
+            ", then ".join(map(_method, group)),
             tuple(dict.fromkeys(filter(None, layers))),
-            work.count_flops(kernel),
-            work.count_bytes(kernel),
-            partial(source_of, kernel, index, part.executable),
+            sum(map(work.count_flops, group)),
+            sum(map(work.count_bytes, group)) - 2 * never_stored,
+            partial(source_of, group, index, part.executable),
         )
 
 
