@@ -6,6 +6,8 @@ import os
 import sys
 from types import FrameType
 
+from hybrid.core.state import state
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # With the modules whose decorators stand between this package's own frames.
 _NOT_THE_USERS = (_PACKAGE, contextlib.__file__, functools.__file__)
@@ -56,4 +58,6 @@ def user_line() -> str:
     frame: FrameType = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and (caller := frame.f_back):
         frame = caller
+    if state.started_at and frame.f_globals.get("__name__") == "concurrent.futures.thread":
+        return state.started_at
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

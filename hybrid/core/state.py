@@ -18,6 +18,7 @@ class _State(threading.local):
         self.trace: Any = None  # A block's trace, which sees operators and arrays too.
         self.resumed = False  # A trace broke, so code that was handed `F = sym` goes on eagerly.
         self.shard: Shard | None = None  # Other threads run the rest of this one's batch.
+        self.started_at = ""  # The user's line for which this thread runs a shard.
         self.depositing = False  # A backward pass will leave its results in `.grad`.
 
 

@@ -43,11 +43,12 @@ _workers = _Workers()
 
 def _run_team(team: Team, jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
     """Each job in its own thread, with the caller's modes and default context."""
-    recording, training, ctx = state.recording, state.training, current_context()
+    modes = {"recording": state.recording, "training": state.training, "started_at": user_line()}
+    ctx = current_context()
 
     def run(number: int) -> _Result:
         try:
-            with Modes(recording=recording, training=training, shard=Shard(team, number)), ctx:
+            with Modes(**modes, shard=Shard(team, number)), ctx:
                 return jobs[number]()
         finally:
             team.disband()

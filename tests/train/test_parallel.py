@@ -266,3 +266,10 @@ def test_with_no_contexts_the_wrappers_are_plain_calls():
 def test_arguments_that_do_not_match_are_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(nd.ones(2))
+
+
+def test_an_error_in_a_shard_names_the_callers_line():
+    net = nn.Dense(2, in_units=3)
+    net.initialize()
+    with pytest.raises(mx.MXNetError, match=r"at .*test_parallel\.py:\d+"):
+        DataParallelModel(net, CPUS, sync=True)(nd.ones((2, 4)))
