@@ -159,7 +159,8 @@ def test_cache_shows_and_clears(clear, tmp_path, monkeypatch):
         ("--to mxnet --out net", "would replace net-symbol.json"),
         ("--to mxnet --out ./net-symbol.json", "would replace net-symbol.json"),
         ("--to onnx --out net-symbol.json", "would replace net-symbol.json"),
-        ("--to safetensors --out net-0010.params", "of the format mxnet, not of safetensors"),
+        ("--to safetensors --out net-0010.params", "would replace net-0010.params"),
+        ("--to safetensors --out net-0009.params", "of the format mxnet, not of safetensors"),
         ("--to c --out m.onnx", "of the format onnx, not of c"),
         ("--to onnx --out new/", "new is a folder"),
     ],
@@ -190,3 +191,27 @@ def test_a_shape_against_the_files_own_is_pointed_out():
     hybrid("export net-symbol.json --to onnx --out m.onnx --shape 1,3")
     assert "warning" not in hybrid("explain m.onnx --shape 2,3")
     assert "gives 'data' the shape N,3, not (1, 5)" in hybrid("explain m.onnx --shape 1,5", 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export graph.json --to mxnet --out graph",
+        "explain graph.json --svg graph.json",
+        "profile graph.json --trace graph.json",
+        "profile graph.json --trace graph-0000.params",
+    ],
+)
+def test_no_command_replaces_a_file_of_its_model(line, tmp_path):
+    Path("net-symbol.json").rename("graph.json")
+    Path("net-0010.params").rename("graph-0000.params")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "would replace graph" in hybrid(f"{line} --shape 1,3", status=1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_folder_is_no_part_of_the_cache_whatever_its_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path))
+    (folder := tmp_path / "plans" / ("0" * 64)).mkdir(parents=True)
+    assert "cleared 0 bytes" in hybrid("cache clear")
+    assert folder.is_dir()

@@ -1,7 +1,7 @@
 """`hybrid export`."""
 
 import enum
-from pathlib import Path
+import os
 from typing import Annotated, Any
 
 import typer
@@ -34,8 +34,8 @@ def export(
 ) -> None:
     """Convert a model, and check the result against it. A failure leaves no file."""
     with messages(model):
-        _refuse_to_replace([model, params] if params else [model], to.value, out)
         opened = open_model(model, params, cpu_context(), needs_weights=True)
+        opened.protect_from(f"--out {out}", *_files_at(to.value, out))
         given: dict[str, Any] = {}
         if input_files:
             given = {"inputs": opened.inputs(shape, dtype, input_files)}
@@ -45,13 +45,10 @@ def export(
         say(shipping.export(opened.block, to.value, out, **given, name=name, cpu=cpu))
 
 
-def _refuse_to_replace(sources: list[Path], to: str, out: str) -> None:
-    """An export drops what only training needs, so it is no substitute for its source."""
-    written = [out]
-    if to == "mxnet":
-        prefix = Path(out, "model") if Path(out).is_dir() else out
-        prefix = str(prefix).removesuffix(".json").removesuffix("-symbol")
-        written = [f"{prefix}-symbol.json", f"{prefix}-0000.params"]
-    for source in sources:
-        if source.is_file() and source.resolve() in {Path(x).resolve() for x in written}:
-            raise ValueError(f"--out {out} would replace {source}, which is being exported")
+def _files_at(to: str, out: str) -> list[str]:
+    if to != "mxnet":
+        return [out]
+    prefix = os.path.realpath(out) if os.path.islink(out) else out
+    prefix = os.path.join(prefix, "model") if os.path.isdir(prefix) else prefix
+    prefix = prefix.removesuffix(".json").removesuffix("-symbol")
+    return [f"{prefix}-symbol.json", f"{prefix}-0000.params"]

@@ -46,6 +46,7 @@ def explain(
     """Show a model's plan: its kernels and their layers, what stays eager, and its memory."""
     with messages(model):
         opened = open_model(model, params, _context(ctx), needs_weights=False)
+        opened.protect_from("--svg", svg)
         opened.block.hybridize()
         explanation = opened.block.explain(*opened.inputs(shape, dtype, input_files))
         _blame(model, explanation)
@@ -76,6 +77,7 @@ def profile(
     """Time each kernel of a model's prediction, with its GFLOP/s and GB/s."""
     with messages(model):
         opened = open_model(model, params, _context(ctx), needs_weights=False)
+        opened.protect_from("--trace", trace)
         opened.block.hybridize()
         timed = time_kernels(opened.block, opened.inputs(shape, dtype, input_files), runs)
         _blame(model, timed.explanation)

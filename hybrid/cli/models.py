@@ -1,5 +1,6 @@
 """Opening the model that a command names, and making its inputs."""
 
+import os
 import re
 import warnings
 from dataclasses import dataclass
@@ -67,6 +68,14 @@ class Model:
     block: HybridBlock
     ports: list[Port]
     ctx: Context
+    files: list[Path]  # Those that it was read from.
+
+    def protect_from(self, option: str, *written: str | Path | None) -> None:
+        """Nothing is a substitute for its source: even an export drops what only training needs."""
+        targets = {os.path.realpath(path) for path in written if path is not None}
+        for source in self.files:
+            if os.path.realpath(source) in targets:
+                raise ValueError(f"{option} would replace {source}, which the model is read from")
 
     def inputs(self, shapes: Shapes, dtypes: Types, files: InputFiles) -> list[NDArray]:
         shape_of, dtype_of, file_of = (
@@ -152,7 +161,8 @@ def open_model(path: Path, params: Path | None, ctx: Context, needs_weights: boo
     if params is not None:
         raise ValueError(f"{path} holds its own weights; leave out --params")
     block = onnx.import_block(path, ctx)
-    return Model(block, [Port(x.name, x.shape, as_dtype(x.dtype)) for x in block.inputs], ctx)
+    ports = [Port(x.name, x.shape, as_dtype(x.dtype)) for x in block.inputs]
+    return Model(block, ports, ctx, [path])
 
 
 def _hint(path: Path) -> str:
@@ -204,7 +214,8 @@ def _open_symbol(path: Path, params: Path | None, ctx: Context, needs_weights: b
     elif learned:
         warnings.warn(f"found no .params file for {path}, so its weights are random", stacklevel=1)
         block.initialize(initializer.Uniform(), ctx)
-    return Model(block, [Port(x.name, x.noted_shape or None, x.noted_dtype) for x in inputs], ctx)
+    ports = [Port(x.name, x.noted_shape or None, x.noted_dtype) for x in inputs]
+    return Model(block, ports, ctx, [path, params] if params else [path])
 
 
 def _read_weights(path: Path) -> dict[str, NDArray]:

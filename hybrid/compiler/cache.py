@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import threading
 import time
 from collections.abc import Iterator
@@ -86,7 +87,8 @@ def _files() -> Iterator[tuple[str, str, Path, os.stat_result]]:
             if ours := _OURS.fullmatch(name):
                 with suppress(FileNotFoundError):  # Another process has just removed it.
                     status = (folder / name).stat()
-                    if not ours[2] or time.time() - status.st_mtime > _LONGEST_WRITE:
+                    is_done = not ours[2] or time.time() - status.st_mtime > _LONGEST_WRITE
+                    if is_done and stat.S_ISREG(status.st_mode):
                         yield kind, ours[1], folder / name, status
 
 
