@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -62,7 +63,8 @@ def test_any_structure_arrives_with_no_array_pickled(monkeypatch):
 def test_shared_memory_lasts_just_as_long_as_its_batch():
     def held():
         gc.collect()
-        mappings = Path("/proc/self/maps").read_text().count("hybrid-batch")
+        # A Python built without memfd_create uses unlinked files, which the list also calls this.
+        mappings = len(re.findall(r" rw-p .*\(deleted\)", Path("/proc/self/maps").read_text()))
         return mappings, len(os.listdir("/proc/self/fd")), len(multiprocessing.active_children())
 
     before = held()

@@ -43,13 +43,14 @@ def step(lesson, batch, ctx=None):
 
 @each_family
 def test_a_compiled_step_equals_the_eager_one(data, family, ctx):
-    eager, compiled = started(family, data), started(family, data, ctx)
+    # Past 32 pixels the coarsest map has four cells. With one, BatchNorm magnifies all rounding.
+    eager, compiled = started(family, data, size=36), started(family, data, ctx, size=36)
     compiled.objective.hybridize(strict=True)
     losses, gradient = step(eager, eager.batch(0))
     compiled_losses, compiled_gradient = step(compiled, eager.batch(0), ctx)
     assert_allclose(compiled_losses, losses, rtol=1e-3)
-    # One ReLU that rounds the other way, under a BatchNorm of four values, moves the earlier
-    # layers' gradients by several percent. The last layer has no ReLU after it.
+    # One ReLU that rounds the other way, under a BatchNorm of few values, moves the earlier
+    # layers' gradients by up to several percent. The last layer has no ReLU after it.
     assert np.linalg.norm(compiled_gradient - gradient) < 0.15 * np.linalg.norm(gradient)
     last, compiled_last = (
         [*own.net.collect_params(".*weight").values()][-1].grad().asnumpy()
