@@ -79,6 +79,7 @@ class Detector(nn.HybridBlock):
 
     def _detect(self, F: Any, scores: Any, boxes: Any) -> tuple[Any, Any, Any]:
         """From scores (batch, n, classes) and boxes (batch, n, 4)."""
+        scores = scores * (scores > self.least_score)  # Most are dropped, and zeros sort quickly.
         best, rows, ids = best_of(F, scores, self.nms_topk, self.num_classes)
         return self._suppress(F, ids, best, take_rows(F, boxes, rows))
 

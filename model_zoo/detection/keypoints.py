@@ -32,8 +32,11 @@ def read_at(F: Any, feature_map: Any, places: Any) -> Any:
 def peaks(F: Any, logits: Any, offsets: Any, count: int) -> Peaks:
     """The hottest cells of any class that no neighbour beats."""
     heat = F.sigmoid(logits)
-    nearby = F.Pooling(heat, kernel=(3, 3), pad=(1, 1), pool_type="max")
     _, classes, _, width = heat.shape
+    # Shifted maxima are vector code however few the classes are, which pooling is not.
+    nearby = F.pad(heat, mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
+    nearby = F.maximum(F.maximum(nearby[:, :, :-2], nearby[:, :, 1:-1]), nearby[:, :, 2:])
+    nearby = F.maximum(F.maximum(nearby[..., :-2], nearby[..., 1:-1]), nearby[..., 2:])
     scores, places, ids = best_of(F, as_rows(heat * (heat == nearby), classes), count, classes)
     cells = F.stack(places % width, F.floor((places + 0.5) / width), axis=2)
     return Peaks(ids, scores, places, cells + read_at(F, offsets, places))
