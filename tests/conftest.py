@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,9 @@ os.environ["HYBRID_STRICT"] = "1"
 # The GPU gate sets this variable. Otherwise gpu(0) is the emulator.
 if os.environ.get("HYBRID_TEST_GPU") != "real":
     sys.path.insert(0, str(Path(__file__).parents[1] / "tools" / "cuda_emulator"))
+
+# A shell's background job inherits an ignored Ctrl-C, which some tests need to press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
