@@ -14,7 +14,7 @@ from hybrid.compiler.cpu.moments import merge_moments
 from hybrid.compiler.cpu.scatters import scale_in_scatters
 from hybrid.compiler.cpu.select import Chooser, cheapest, select
 from hybrid.compiler.cpu.separable import schedule_in_pairs
-from hybrid.compiler.cpu.steps import Step
+from hybrid.compiler.cpu.steps import Step, announce_openings
 from hybrid.compiler.cpu.table import Table, make_table
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.layout import Layout
@@ -56,6 +56,7 @@ class CpuBackend:
 
     def build(self, kernels: Sequence[Kernel], layout: Layout) -> CpuExecutable:
         schedule = schedule_in_pairs(kernels, self._host, self._schedule)
+        announce_openings([step for steps in schedule for step in steps])
         memory = MemoryPlan(kernels, schedule, layout)
         return self.load(make_table(schedule, memory, len(layout.inputs)))
 

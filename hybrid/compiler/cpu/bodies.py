@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from hybrid.compiler import printer
+from hybrid.compiler.cpu.bounds import with_plain_bounds
 from hybrid.compiler.cpu.build import Unit
 from hybrid.compiler.cpu.moments import WideSum
 from hybrid.compiler.cpu.steps import Code, Data, source, struct
@@ -64,7 +65,7 @@ def loop_struct(
     body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile
 ) -> tuple[Struct, Unit]:
     """A `Loop` over these coalesced axes, and the source of its body."""
-    views, (width, col_strides) = body.views, cols
+    body, views, (width, col_strides) = with_plain_bounds(body), body.views, cols
     # Only whether a stride is 0, 1, 2 or something else is fixed in the source.
     kinds = tuple(stride if stride in (0, 1, 2) else None for stride in col_strides)
     if width == 1:

@@ -11,6 +11,7 @@ from hybrid.compiler.cpu.geometry import (
     store_by_position,
     window_struct,
 )
+from hybrid.compiler.cpu.host import level2_bytes, thread_count
 from hybrid.compiler.cpu.steps import Code, Step, struct, task_count
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.memory import ceil_div
@@ -22,7 +23,7 @@ from hybrid.core import primitives as p
 _SOURCE_BYTES = 16  # sizeof(Source) in channelwise.h
 _POOL_RUN = 16  # RUN in pool.c
 _POOL_MODES = ("sum", "sum of chosen", "max", "argmax")  # The enum in pool.c
-_DEPTHWISE_ROWS = 28  # 4 * SHORT_RUN in depthwise.c
+_SHORT_RUN = 7  # As in depthwise.c
 _WIDEST_UNROLLED = 7
 
 
@@ -32,7 +33,14 @@ def wide_block(target: Target) -> int:
 
 
 def _arguments(
-    x: View, second: View, window: p.Window, body: Body, lines: int, parts: int, mode: int = 0
+    x: View,
+    second: View,
+    window: p.Window,
+    body: Body,
+    lines: int,
+    parts: int,
+    mode: int = 0,
+    ahead: int = 0,
 ) -> Struct:
     _, result = body.stores[-1]
     return struct(
@@ -46,6 +54,7 @@ def _arguments(
         channels=x.shape[1],
         lines=lines,
         parts=parts,
+        ahead=ahead,
         mode=mode,
     )
 
@@ -62,15 +71,23 @@ def _depthwise_code(target: Target, name: str, window: p.Window) -> Code:
     return target.code("depthwise.c", name, TAPS=taps, STRIDE=stride)
 
 
+def _next_run(x: View, window: p.Window) -> int:
+    return _SHORT_RUN * window.stride[-1] * x.strides[-1]
+
+
 def depthwise_step(
     target: Target, x: View, packed: View, window: p.Window, body: Body, tasks: int = 0
 ) -> Step:
+    """`tasks` is given if it is the first of a pair, whose second fetches the input for it."""
     lines, parts = _lines_and_parts(target, window, body)
     parts = tasks or parts
     filters = packed._replace(shape=(1, 1), strides=(0, 0))
-    tile = _DEPTHWISE_ROWS * (wide_block(target) + target.lanes) * target.item
+    tile = 4 * _SHORT_RUN * (wide_block(target) + target.lanes) * target.item
     scratch = tile + math.prod(window.size[:-1]) * _SOURCE_BYTES
-    arguments = _arguments(x, filters, window, body, lines, parts)
+    # From a near cache the next channels are enough, and the next run would evict this one.
+    is_near = tasks or math.prod(x.shape) * target.item <= level2_bytes() * thread_count()
+    ahead = target.lanes if is_near else _next_run(x, window)
+    arguments = _arguments(x, filters, window, body, lines, parts, ahead=ahead)
     return Step(_depthwise_code(target, "depthwise", window), arguments, parts, scratch)
 
 
@@ -82,7 +99,7 @@ def depthwise_grad_step(
     lines = y.shape[0] * math.prod(y.shape[2:-1])
     return Step(
         _depthwise_code(target, "depthwise_filter_grad", window),
-        _arguments(x, y, window, body, lines, grad.splits),
+        _arguments(x, y, window, body, lines, grad.splits, ahead=_next_run(x, window)),
         tasks=grad.splits * ceil_div(channels, wide),
         scratch=window.taps * (wide * target.item + _SOURCE_BYTES),
     )

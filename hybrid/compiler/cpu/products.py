@@ -17,9 +17,9 @@ from hybrid.compiler.cpu.geometry import (
     tap_shifts,
 )
 from hybrid.compiler.cpu.host import level2_bytes, thread_count
-from hybrid.compiler.cpu.steps import Data, Step, even_block, struct, task_count
+from hybrid.compiler.cpu.steps import Data, Opening, Step, even_block, struct, task_count
 from hybrid.compiler.kernel import Body
-from hybrid.compiler.memory import ceil_div
+from hybrid.compiler.memory import ceil_div, round_up
 from hybrid.compiler.structs import Struct
 from hybrid.compiler.templates import SplitFilterGrad, one_tap
 from hybrid.compiler.views import Role, View
@@ -73,7 +73,7 @@ def matmul_step(target: Target, a: View, packed: View, body: Body) -> Step:
     x = View(a.buffer, a.offset, (rows, depth), a.strides[1:])  # A row is a sample with no axes.
     patches = patches_struct(x, one_tap(()), depth, a.strides[0])
     problem = _Problem(batch, rows, body.shape[2], depth)
-    streams = [(x, x.strides[0], depth), *_hook_streams(body, (1,), problem.cols)]
+    streams = [*_hook_streams(body, (1,), problem.cols), (x, x.strides[0], depth)]
     return _product(target, problem, patches, packed, store_hook(body, (0, 1), 2), streams, rows, 0)
 
 
@@ -123,7 +123,7 @@ def _product(
     group_cols: int,
     whole_rows: int = 0,
 ) -> Step:
-    """`streams` lists arrays, each with the step between its rows and the length of one.
+    """`streams` lists arrays, the input last, each with the step between its rows and their length.
 
     With `whole_rows`, a task is that many rows and all their columns.
     """
@@ -148,6 +148,11 @@ def _product(
     dense = [(step * view.dtype.itemsize, view) for view, step, n in streams if n <= step <= 2 * n]
     is_in_row_order = groups == 1 and block_panels == panels
     fetched = sorted(dense, key=lambda stream: -stream[0])[: _ROW_STREAMS * is_in_row_order]
+    lead = block_rows
+    if rows_first and groups == 1 and rows > 2 * tile_rows:
+        # Other threads wrote much of the input, and each thread's first panel would wait for it.
+        fetched, lead = [x for x in dense if x[1] is streams[-1][0]], 2 * tile_rows
+    tasks, coming = groups * blocks * ceil_div(panels, block_panels), [(0, 0), 0, 0]
     arguments = struct(
         "conv.c",
         "Conv",
@@ -166,11 +171,22 @@ def _product(
         counting=Data(np.arange(block_depth)),
         streamed=len(fetched),
         streams=Data([(view, row_bytes) for row_bytes, view in fetched]),
+        lead=lead,
+        coming=Data(coming),
+        tasks=tasks,
+        shares=thread_count(),
     )
     elements = block_rows * target.panel + tile_rows * (block_depth + target.lanes)
     scratch = elements * target.item + block_rows * _PATCH_BYTES
-    tasks = groups * blocks * ceil_div(panels, block_panels)
-    return Step(target.code("conv.c", "conv"), arguments, tasks, scratch)
+    step = Step(target.code("conv.c", "conv"), arguments, tasks, scratch)
+    if groups == 1 and packed.buffer.role is Role.INPUT:  # Filters packed in this call are at hand.
+        panel_bytes = depth * min(target.panel, round_up(cols, target.lanes)) * target.item
+        share_step = rows_first * (panels // thread_count()) * panel_bytes
+        first_bytes = min(block_panels * panel_bytes, level2_bytes() // 8)
+        step.opening = Opening(packed, share_step, first_bytes)
+    if blocks > 1:  # Then the last task's own filters are cached already.
+        step.coming = coming
+    return step
 
 
 def filter_grad_blocks(

@@ -18,7 +18,7 @@ from hybrid.compiler.cpu.steps import Data, Step, runtime_code, struct
 from hybrid.compiler.kernel import Kernel
 from hybrid.compiler.memory import ALIGNMENT, round_up
 from hybrid.compiler.templates import PhasedConv
-from hybrid.compiler.views import Buffer, Role
+from hybrid.compiler.views import Buffer, Role, View
 from hybrid.core import primitives as p
 
 _MOST_ROWS = 216
@@ -83,6 +83,14 @@ def _is_pair(first: Kernel, second: Kernel, users: Counter[Buffer]) -> bool:
     )
 
 
+def _past_overlap(x: View, window: p.Window) -> View:
+    """`x` from further on, since a task's windows have already read into the next one's lines."""
+    if len(window.size) < 2:
+        return x
+    lines = (window.size[-2] - 1) * window.dilate[-2] + 1 - window.pad[-2] - window.stride[-2]
+    return x._replace(offset=x.offset + max(lines, 0) * x.strides[-2])
+
+
 def pair_step(first: Kernel, second: Kernel, host: Host) -> Step:
     assert first.template and second.template
     (x, depthwise_filters), (passed, filters) = first.operands, second.operands
@@ -102,7 +110,7 @@ def pair_step(first: Kernel, second: Kernel, host: Host) -> Step:
         Target(host, second.template.dtype),
         *(passed, filters, pointwise[1], second.body),
         block_rows,
-        upcoming=(x, share, share or 1),
+        upcoming=(_past_overlap(x, depthwise[1]), share, share or 1),
     )
     block_bytes = block_rows * passed.shape[1] * passed.dtype.itemsize
     reserved = round_up(block_bytes, ALIGNMENT)
@@ -117,4 +125,9 @@ def pair_step(first: Kernel, second: Kernel, host: Host) -> Step:
         reserved=reserved,
     )
     scratch = reserved + max(producer.scratch, consumer.scratch)
-    return _PairStep(runtime_code("pair"), arguments, tasks, scratch, earlier=first.buffers)
+    return _PairStep(
+        *(runtime_code("pair"), arguments, tasks, scratch),
+        opening=consumer.opening,
+        coming=consumer.coming,
+        earlier=first.buffers,
+    )

@@ -12,12 +12,13 @@ from hybrid.compiler.cpu.host import Host, thread_count
 from hybrid.compiler.memory import ceil_div
 from hybrid.compiler.printer import read_source
 from hybrid.compiler.structs import Struct
-from hybrid.compiler.views import Buffer
+from hybrid.compiler.views import Buffer, View
 from hybrid.core.dtypes import TRAITS, DType
 
 # Waking a thread for less than about this many vector operations is not worth it.
 _SMALLEST_TASK = 8192
 _TASKS_PER_THREAD = 16
+_STEPS_AHEAD = 2  # What is fetched for a still later step may be evicted before it runs.
 _HEADERS = {
     "microkernel.c": ["product.h"],
     "conv.c": ["product.h", "patches.h"],
@@ -44,6 +45,14 @@ class Data(NamedTuple):
     words: np.ndarray | Struct | Sequence[Any]
 
 
+class Opening(NamedTuple):
+    """As in conv.c."""
+
+    filters: View
+    share_step: int
+    bytes: int
+
+
 @dataclass
 class Step:
     task: Code
@@ -51,10 +60,20 @@ class Step:
     tasks: int
     scratch: int = 0  # Bytes for each thread.
     workspace: Buffer | None = None  # Shared with other steps of the same kernel.
+    opening: Opening | None = None
+    coming: list[Any] | None = None  # The part of its arguments that takes a later step's opening.
 
     @property
     def buffers(self) -> list[Buffer]:
         return [self.workspace] if self.workspace else []
+
+
+def announce_openings(steps: Sequence[Step]) -> None:
+    """Lets a product fetch the next one's first filters, which that would else have to wait for."""
+    for i, step in enumerate(steps):
+        openings = (later.opening for later in steps[i + 1 : i + 1 + _STEPS_AHEAD])
+        if step.coming is not None and (opening := next(filter(None, openings), None)):
+            step.coming[:] = opening
 
 
 def struct(file: str, name: str, /, **fields: Any) -> Struct:

@@ -49,5 +49,6 @@ typedef struct {
   Loop store;
   Rows result;  // To fetch before the hook writes to it.
   Index channels, lines, parts;  // Lines are divided among `parts` tasks, or splits.
+  Index ahead;                   // The elements by which a depthwise loop prefetches.
   Index mode;
 } Channelwise;

@@ -29,14 +29,15 @@ INLINE int is_nearly_inside(Reach reach) {
 }
 
 // Runs `statement` for each `pixel` of `line` with each `output` that reads it through `tap`.
-// `is_whole` promises whole vectors and a reach that is nearly inside.
-#define FOR_EACH_PRODUCT(line, reach, statement)                                \
+// `is_whole` promises whole vectors and a reach that is nearly inside. What lies `ahead` of each
+// pixel is fetched.
+#define FOR_EACH_PRODUCT(line, reach, ahead, statement)                         \
   UNROLLED for (int j = 0; j < PIXELS; j++, line += reach.step) {               \
     __asm__("" : "+r"(line)); /* Else each pixel's offset takes a register. */  \
     if ((!is_whole || j < MARGIN) && j < reach.inside.first) continue;          \
     if ((!is_whole || j >= PIXELS - MARGIN) && j >= reach.inside.end) continue; \
-    const Vector pixel = load_part(line, is_whole, lanes);                      \
-    __builtin_prefetch(line + SHORT_RUN * STRIDE * reach.step);                 \
+    const Vector pixel = in_register(load_part(line, is_whole, lanes));         \
+    __builtin_prefetch(line + (ahead));                                         \
     UNROLLED for (int tap = 0; tap < TAPS; tap++) {                             \
       const int output = (j - tap) / STRIDE;                                    \
       if (j >= tap && (j - tap) % STRIDE == 0 && output < SHORT_RUN) statement; \
@@ -60,7 +61,7 @@ INLINE void convolve(const Channelwise *step, Run run, Reach reach, const real *
       Vector filter[TAPS];
       UNROLLED for (int tap = 0; tap < TAPS; tap++)
         filter[tap] = load(filters + (source->tap + start + tap) * filter_step);
-      FOR_EACH_PRODUCT(line, reach, sums[output] += pixel * filter[tap])
+      FOR_EACH_PRODUCT(line, reach, step->ahead, sums[output] += pixel * filter[tap])
     }
   }
   UNROLLED for (int i = 0; i < SHORT_RUN; i++) store(tile + i * (WIDE + LANES), sums[i]);
@@ -117,7 +118,8 @@ INLINE void correlate(const Channelwise *step, Run run, Reach reach, const real 
       Vector sums[TAPS];
       UNROLLED for (int tap = 0; tap < TAPS; tap++) sums[tap] = (Vector){0};
       // An output past the end must not turn an infinite pixel into a NaN.
-      FOR_EACH_PRODUCT(line, reach, if (output < run.count) sums[tap] += pixel * outputs[output])
+      FOR_EACH_PRODUCT(line, reach, step->ahead,
+                       if (output < run.count) sums[tap] += pixel * outputs[output])
       UNROLLED for (int tap = 0; tap < TAPS; tap++) {
         real *total = totals + (source->tap + start + tap) * WIDE;
         store(total, load(total) + sums[tap]);

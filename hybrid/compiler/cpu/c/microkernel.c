@@ -1,7 +1,20 @@
 // The register-tiled core under matmul, direct and Winograd convolution, and both gradients.
 
+typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
+
+// One step of depth.
+INLINE void add_outer_product(Sums sums, const real *const *a, Index offset, const real *b,
+                              const int rows, const int vectors) {
+  Vector filters[TILE_VECTORS];
+  UNROLLED for (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    const real x = a[r][offset];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += x * filters[v];
+  }
+}
+
 INLINE void multiply_tile(Product *product, const int rows, const int vectors) {
-  Vector sums[TILE_ROWS][TILE_VECTORS];
+  Sums sums;
   const real *a[TILE_ROWS], *b = product->b;
   const Index *offsets = product->offsets, *end = offsets + product->depth;
   const char *ahead[STREAMS];
@@ -10,22 +23,15 @@ INLINE void multiply_tile(Product *product, const int rows, const int vectors) {
     a[r] = product->a[r];
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
   }
-  while (offsets < end) {
+  for (Index odd = product->depth % PACE; odd > 0; odd--, b += vectors * LANES)
+    add_outer_product(sums, a, *offsets++, b, rows, vectors);
+  for (; offsets < end; offsets += PACE, b += PACE * vectors * LANES) {
     UNROLLED for (int i = 0; i < STREAMS; i++) {
       __builtin_prefetch(ahead[i], 0, 2);
       ahead[i] += *(volatile Index *)&product->ahead[i].step;  // No register is left for it.
     }
-    UNROLLED for (int k = 0; k < PACE; k++) {
-      const Index offset = *offsets++;
-      Vector filters[TILE_VECTORS];
-      UNROLLED for (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
-      UNROLLED for (int r = 0; r < rows; r++) {
-        const real x = a[r][offset];
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += x * filters[v];
-      }
-      b += vectors * LANES;
-      if (offsets == end) break;
-    }
+    UNROLLED for (int k = 0; k < PACE; k++)
+      add_outer_product(sums, a, offsets[k], b + k * vectors * LANES, rows, vectors);
   }
   UNROLLED for (int i = 0; i < STREAMS; i++) product->ahead[i].at = ahead[i];
   real *c = product->c;

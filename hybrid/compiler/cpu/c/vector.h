@@ -12,6 +12,15 @@ enum { PANEL = TILE_VECTORS * LANES };
 
 INLINE Vector load(const real *from) { return *(const Vector *)from; }
 INLINE void store(real *to, Vector values) { *(Vector *)to = values; }
+
+// GCC would rather load a vector again for each use, which makes loads the limit on x86.
+INLINE Vector in_register(Vector values) {
+#ifdef __AVX2__
+  __asm__("" : "+v"(values));
+#endif
+  return values;
+}
+
 INLINE Index panel_vectors(Index cols) { return ceil_div(min(cols, PANEL), LANES); }
 
 INLINE Index whole_vectors(Index cols) { return ceil_div(cols, LANES) * LANES; }
