@@ -1,11 +1,13 @@
 """Generated C for a kernel's body: a loop over rows, and a vector loop over columns."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 from hybrid.compiler import printer
 from hybrid.compiler.cpu.bounds import with_plain_bounds
 from hybrid.compiler.cpu.build import Unit
+from hybrid.compiler.cpu.host import level2_bytes, thread_count
 from hybrid.compiler.cpu.moments import WideSum
 from hybrid.compiler.cpu.steps import Code, Data, source, struct
 from hybrid.compiler.kernel import Body
@@ -18,6 +20,8 @@ TOTALS = 512  # The most kept elements whose running totals a task holds, for ea
 _LANES = 16  # Separate totals along a row, so that the sum can be a vector loop.
 # Columns a multiple of this many bytes apart fall in so few cache sets that they evict each other.
 _CLASHING_STEP = 1024
+_RUN = 64  # Elements between prefetches.
+_LINE, _FETCH_DISTANCE = 64, 4096  # In bytes.
 
 # What the `tile` argument holds: a template's results, finished totals, or running totals for
 # each column or for each row.
@@ -72,10 +76,11 @@ def loop_struct(
         kinds = (1,) * len(views)
     staged = _clashing_stores(body, rows[-1][1], col_strides) if tile == "results" else ()
     follows = tuple(_view_before(views, i) if kind == 2 else None for i, kind in enumerate(kinds))
-    key = (printer.signature(body), kinds, follows, tile, staged)
+    fetched = _worth_fetching(body, kinds) if width >= _RUN // 2 else ()
+    key = (printer.signature(body), kinds, follows, tile, staged, fetched)
     if key not in _units:
         prelude = source("body.h") + printer.read_source("scalar.h")
-        _units[key] = Unit(prelude + _print(body, kinds, follows, tile, staged))
+        _units[key] = Unit(prelude + _print(body, kinds, follows, tile, staged, fetched))
     sizes = [view.buffer.itemsize for view in views]
     loop = struct(
         "runtime.h",
@@ -103,6 +108,22 @@ def _clashing_stores(body: Body, row_strides: Shape, col_strides: Shape) -> tupl
     )
 
 
+def _worth_fetching(body: Body, kinds: Sequence[int | None]) -> tuple[int, ...]:
+    """The views that a loop streams through, if together they outgrow the cores' own caches.
+
+    Left to itself, a core has too few of their lines on the way, and none while it computes.
+    Templates fetch for their hooks.
+    """
+    size = math.prod(body.shape)
+    streamed = {
+        i: size * view.dtype.itemsize
+        for i, view in enumerate(body.views)
+        if kinds[i] == 1 and view.buffer.size >= size and not printer.is_counter(body, i)
+    }
+    is_far = sum(streamed.values()) > level2_bytes() * thread_count()
+    return tuple(streamed) if is_far and not body.given else ()
+
+
 def _view_before(views: Sequence[View], i: int) -> int | None:
     """The one that lies an element earlier, as a real part does. Together they fill vectors."""
     earlier = views[i]._replace(offset=views[i].offset - 1)
@@ -119,6 +140,7 @@ def _print(
     follows: Sequence[int | None],
     tile: Tile,
     staged: Sequence[int],
+    fetched: Sequence[int],
 ) -> str:
     """The stores to `staged` views wait in a block, which is then written column by column."""
     setup, row, column = [], [], []
@@ -160,7 +182,12 @@ def _print(
             row=printer.indent(row, 4),
             column=printer.indent(column, 4),
         )
-    row += _row_reduction(body, inner) if tile == "row totals" else _vector_loop(body, inner)
+    if tile == "row totals":
+        row += _row_reduction(body, inner, _prefetches(body, fetched, _LANES))
+    elif fetched:
+        row += _fetching_loop(body, inner, _prefetches(body, fetched, _RUN))
+    else:
+        row += _vector_loop(body, inner)
     text = _FUNCTION.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2))
     return text + _print_merge(body) if body.reduced else text
 
@@ -188,15 +215,31 @@ def _take_in(body: Body, totals: Sequence[str], elements: Sequence[str] = ()) ->
     return lines
 
 
-def _vector_loop(body: Body, inner: list[str], first: str = "0") -> list[str]:
+def _vector_loop(body: Body, inner: list[str], first: str = "0", end: str = "cols") -> list[str]:
     totals = [_total(body, i, "tile", "c") for i in range(len(body.reduced))]
     return [
         "#pragma omp simd",
-        *_block(f"for (Index c = {first}; c < cols; c++)", inner + _take_in(body, totals)),
+        *_block(f"for (Index c = {first}; c < {end}; c++)", inner + _take_in(body, totals)),
     ]
 
 
-def _row_reduction(body: Body, inner: list[str]) -> list[str]:
+def _prefetches(body: Body, fetched: Sequence[int], count: int) -> list[str]:
+    """For `count` elements from `first` on."""
+    return [
+        f"__builtin_prefetch((const char *)(p{i} + first) + {_FETCH_DISTANCE + at}, 0, 2);"
+        for i in fetched
+        for at in range(0, count * body.views[i].dtype.itemsize, _LINE)
+    ]
+
+
+def _fetching_loop(body: Body, inner: list[str], prefetches: list[str]) -> list[str]:
+    """A prefetch inside the vector loop would keep it scalar, so the row goes by short runs."""
+    end = f"const Index end = first + {_RUN} < cols ? first + {_RUN} : cols;"
+    run = [*prefetches, end, *_vector_loop(body, inner, "first", "end")]
+    return _block(f"for (Index first = 0; first < cols; first += {_RUN})", run)
+
+
+def _row_reduction(body: Body, inner: list[str], prefetches: list[str]) -> list[str]:
     lanes = [f"lanes{i}[lane]" for i in range(len(body.reduced))]
     declared, started = [], []
     for i, (register, how) in enumerate(body.reduced):
@@ -204,7 +247,7 @@ def _row_reduction(body: Body, inner: list[str]) -> list[str]:
         started.append(f"{lanes[i]} = {printer.identity(how, body.dtypes[register])};")
     one = ["const Index c = first + lane;", *inner, *_take_in(body, lanes)]
     each_lane = f"for (Index lane = 0; lane < {_LANES}; lane++)"
-    whole = ["#pragma omp simd", *_block(each_lane, one)]
+    whole = [*prefetches, "#pragma omp simd", *_block(each_lane, one)]
     totals = [_total(body, i, "tile", "r") for i in range(len(lanes))]
     return [
         *declared,

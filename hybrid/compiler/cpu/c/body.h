@@ -30,23 +30,27 @@ INLINE unsigned bits_of_float(float x) {
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-// exp(x) = 2^n * exp(r), with n = round(x / ln 2) and a Taylor series for what is left.
+// (exp(r) - 1) / r, by a minimax polynomial for |r| up to ln(2) / 2.
+INLINE float growth_rate(float r) {
+  float series = MULTIPLY_ADD(r, 1.38825097e-3f, 8.36658012e-3f);
+  series = MULTIPLY_ADD(r, series, 4.16672006e-2f);
+  series = MULTIPLY_ADD(r, series, 0.166665435f);
+  series = MULTIPLY_ADD(r, series, 0.49999997f);
+  return MULTIPLY_ADD(r, series, 1.0f);
+}
+
+// Adding it rounds to an integer, which is then in the lowest bits.
+#define ROUNDER 0x1.8p23f
+
+// exp(x) = 2 exp(r) * 2^(n - 1), with n = round(x / ln 2), since 2^n alone may overflow where the
+// result does not. Kernels flush denormals, and results under 1.7e-38 go with them.
 INLINE float vector_exp(float x) {
-  x = x < -104 ? -104 : x;
-  x = x > 89 ? 89 : x;
-  const float rounder = 0x1.8p23f, shifted = MULTIPLY_ADD(x, 1.44269504f, rounder);
-  const float n = shifted - rounder;
+  const float shifted = MULTIPLY_ADD(x, 1.44269504f, ROUNDER + 126), n = shifted - (ROUNDER + 126);
   const float r = MULTIPLY_ADD(n, -0x1.7f7d1cp-20f, MULTIPLY_ADD(n, -0x1.62e4p-1f, x));
-  float series = MULTIPLY_ADD(r, 1.0f / 5040, 1.0f / 720);
-  series = MULTIPLY_ADD(r, series, 1.0f / 120);
-  series = MULTIPLY_ADD(r, series, 1.0f / 24);
-  series = MULTIPLY_ADD(r, series, 1.0f / 6);
-  series = MULTIPLY_ADD(r, series, 0.5f);
-  series = MULTIPLY_ADD(r, MULTIPLY_ADD(r, series, 1.0f), 1.0f);
-  // In two factors, since 2^n alone may be out of range where the product is not.
-  const int power = (int)(bits_of_float(shifted) - bits_of_float(rounder)), half = power >> 1;
-  return series * float_from_bits((unsigned)(half + 127) << 23) *
-         float_from_bits((unsigned)(power - half + 127) << 23);
+  const float power = float_from_bits(bits_of_float(shifted) << 23);
+  const float ordinary = MULTIPLY_ADD(r + r, growth_rate(r), 2.0f) * power;
+  const float not_small = x > 89 ? INFINITY : ordinary;
+  return x < -87 ? 0 : not_small;
 }
 
 // log(m * 2^n) = n ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
@@ -63,15 +67,13 @@ INLINE float vector_log(float x) {
   return x > 0 ? large : not_positive;
 }
 
-// Near zero the formula in exp cancels, and the Taylor series takes over.
+// tanh |x| = e / (e + 2), where e = exp(2 |x|) - 1 is summed so that nothing cancels near zero.
 INLINE float vector_tanh(float x) {
-  const float square = x * x;
-  float series = MULTIPLY_ADD(square, 62.0f / 2835, -17.0f / 315);
-  series = MULTIPLY_ADD(square, series, 2.0f / 15);
-  series = MULTIPLY_ADD(square, series, -1.0f / 3);
-  const float small = MULTIPLY_ADD(square * x, series, x);
-  const float large = copysignf(1 - 2 / (vector_exp(2 * fabsf(x)) + 1), x);
-  return square < 0.09f ? small : large;
+  const float twice = 2 * fabsf(x), shifted = MULTIPLY_ADD(twice, 1.44269504f, ROUNDER + 127);
+  const float r = MULTIPLY_ADD(shifted - (ROUNDER + 127), -0.693147181f, twice);
+  const float power = float_from_bits(bits_of_float(shifted) << 23);
+  const float e = MULTIPLY_ADD(r * power, growth_rate(r), power - 1), ordinary = e / (e + 2);
+  return copysignf(twice > 20 ? 1 : ordinary, x);
 }
 
 // The second factor makes up for the rounding of 1 + x.
@@ -130,7 +132,7 @@ INLINE float turned_sine(float x, int turns) {
   float cosine = MULTIPLY_ADD(square, 1.0f / 40320, -1.0f / 720);
   cosine = MULTIPLY_ADD(square, cosine, 1.0f / 24);
   cosine = MULTIPLY_ADD(square, MULTIPLY_ADD(square, cosine, -0.5f), 1.0f);
-  const unsigned quadrant = bits_of_float((float)nearest + 0x1.8p23f) + turns;
+  const unsigned quadrant = bits_of_float((float)nearest + ROUNDER) + turns;
   return float_from_bits(bits_of_float(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
 }
 
