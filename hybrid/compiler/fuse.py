@@ -139,7 +139,7 @@ class _Fuser:
         if _in_frame(self._views[node], frame) is None:
             return False
         operands: list[Node | View] = []
-        absorbed: list[_Group] = []
+        absorbed: dict[_Group, Frame] = {}  # Each with the frame that it must be put in.
         terms = group.terms + 1 + len(node.inputs)
         for source in node.inputs:
             member, its_frame = self._producer(source, node.shape) or (None, None)
@@ -148,9 +148,13 @@ class _Fuser:
                 if member.after_reduction != after_reduction:
                     return False
                 operands.append(member.node)
-            elif member and in_step and self._can_absorb(member.group, node, group, terms):
+            elif (
+                member
+                and self._can_absorb(member.group, node, group, terms)
+                and (in_step or self._can_turn(member.group, frame))
+            ):
                 if member.group not in absorbed:
-                    absorbed.append(member.group)
+                    absorbed[member.group] = () if in_step else frame
                     terms += member.group.terms
                 operands.append(member.node)
             else:
@@ -161,15 +165,25 @@ class _Fuser:
                 operands.append(view)
         if group.members and terms > self._most_terms:
             return False
-        for other in absorbed:
+        for other, turn in absorbed.items():
             for member in other.members:
-                member.after_reduction = after_reduction
+                member.after_reduction, member.frame = after_reduction, turn or member.frame
+                member.operands = [
+                    (_in_frame(x, turn) or x) if isinstance(x, View) else x for x in member.operands
+                ]
             self._merge(group, other)
         for source, operand in zip(node.inputs, operands, strict=True):
             if isinstance(operand, View):
                 self._read_from_memory(source)
         self._enter(_Member(node, group, operands, frame, after_reduction))
         return True
+
+    def _can_turn(self, loop: _Group, frame: Frame) -> bool:
+        """Whether strides can show all the memory of a loop in another group's frame."""
+        views = (x for m in loop.members for x in (self._views[m.node], *m.operands))
+        return not any(member.frame for member in loop.members) and all(
+            _in_frame(x, frame) is not None for x in views if isinstance(x, View)
+        )
 
     def _can_absorb(self, other: _Group, node: Node, group: _Group, terms: int) -> bool:
         """Whether a plain loop can become part of `group`, for `node` to read from registers."""

@@ -24,7 +24,7 @@ def template_steps(kernel: Kernel, host: Host) -> list[Step]:
         case Contraction():
             return [contraction_step(target, primitive, x, others[0], body)]
         case PackedMatmul():
-            return [matmul_step(target, x, others[0], body)]
+            return [matmul_step(target, x, others[0], body, primitive.recurs)]
         case SplitFilterGrad() if primitive.winograd:
             return winograd_grad_steps(target, primitive, x, others[0], body)
         case SplitFilterGrad() if primitive.is_depthwise(x, others[0]):

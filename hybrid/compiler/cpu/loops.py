@@ -22,6 +22,7 @@ from hybrid.core.dtypes import INT64
 
 _SHORT_ROW = 8  # A vector loop shorter than this is mostly overhead.
 _SHORT_REDUCED_ROW = 32
+_DEAR_STEP = 24  # The instructions in such as a sigmoid.
 _MOST_STREAMS = 16  # Strided stores to more places than this cost more than the gathers do.
 _ROUTINE = """
 void routine(const Routine *step, const Frame *frame, Index team) { run_team(step, frame, team); }
@@ -29,7 +30,8 @@ void routine(const Routine *step, const Frame *frame, Index team) { run_team(ste
 
 
 def _work(body: Body) -> float:
-    return math.prod(body.shape) * (len(body.views) + len(body.instructions)) / 16
+    steps = sum(1 if step.primitive.cheap else _DEAR_STEP for step in body.instructions)
+    return math.prod(body.shape) * (len(body.views) + steps) / 16
 
 
 def _scattered_accesses(body: Body, axis: int) -> int:

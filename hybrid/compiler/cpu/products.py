@@ -31,7 +31,9 @@ _BLOCK_DEPTH = 256  # Rows of a panel that serve a whole block of positions befo
 _BLOCK_FILTERS = 256
 _PACKED_ROWS = 144  # Of one task.
 _BLOCK_ROWS = 216
+_LOOP_ROWS = 48
 _BLOCK_POSITIONS = 96
+_SHORT_ROW_BYTES = 256
 _ROW_STREAMS = 2  # One of STREAMS in product.h is kept for the filters.
 
 
@@ -68,13 +70,23 @@ def pack_step(target: Target, filters: View, packed: View, winograd: int, by_cha
     return Step(target.code("pack.c", "pack"), arguments, tasks, scratch)
 
 
-def matmul_step(target: Target, a: View, packed: View, body: Body) -> Step:
+def matmul_step(target: Target, a: View, packed: View, body: Body, recurs: bool) -> Step:
     batch, rows, depth = a.shape
     x = View(a.buffer, a.offset, (rows, depth), a.strides[1:])  # A row is a sample with no axes.
     patches = patches_struct(x, one_tap(()), depth, a.strides[0])
     problem = _Problem(batch, rows, body.shape[2], depth)
     streams = [*_hook_streams(body, (1,), problem.cols), (x, x.strides[0], depth)]
-    return _product(target, problem, patches, packed, store_hook(body, (0, 1), 2), streams, rows, 0)
+    whole_rows = _rows_of_a_loop(target, problem, packed) if recurs else 0
+    store = store_hook(body, (0, 1), 2)
+    return _product(target, problem, patches, packed, store, streams, rows, 0, whole_rows)
+
+
+def _rows_of_a_loop(target: Target, problem: _Problem, packed: View) -> int:
+    """If every core can keep the weight, each takes its own rows through all steps. Otherwise 0."""
+    own = ceil_div(problem.rows, thread_count())
+    is_kept = problem.groups == 1 and packed.buffer.nbytes <= level2_bytes() * 3 // 8
+    is_divided = task_count(math.prod(problem) / target.lanes) > 1
+    return own if is_kept and is_divided and target.tile_rows < own <= _LOOP_ROWS else 0
 
 
 def direct_step(
@@ -142,7 +154,8 @@ def _product(
     blocks = ceil_div(rows, block_rows)
     block_panels = 1 if rows_first else even_block(panels, panels * blocks // wanted)
     if whole_rows:
-        block_rows, blocks, block_panels, rows_first = whole_rows, rows // whole_rows, panels, False
+        block_rows, block_panels, rows_first = whole_rows, panels, False
+        blocks = ceil_div(rows, block_rows)
     block_depth = even_block(depth, _BLOCK_DEPTH * (1 + rows_first), target.lanes)
 
     dense = [(step * view.dtype.itemsize, view) for view, step, n in streams if n <= step <= 2 * n]
@@ -207,7 +220,13 @@ def filter_grad_step(target: Target, grad: SplitFilterGrad, x: View, y: View, bo
     block_filters, block_panels, tasks = filter_grad_blocks(target, grad, x, y)
     positions = y.shape[0] * math.prod(y.shape[2:])
     block_positions = max(2, even_block(ceil_div(positions, grad.splits), _BLOCK_POSITIONS))
-    packed_step = (block_filters // target.lanes | 1) * target.lanes
+    x_step, y_step = patch_step(x, grad.window), patch_step(y, one_tap(y.shape[2:]))
+    # Short rows are read where they lie. Long ones would fall in the same few cache sets.
+    is_in_rows = 0 < y_step * target.item <= _SHORT_ROW_BYTES and (
+        y.strides[1] == 1 or filters == 1
+    )
+    packed_step = 0 if is_in_rows else (block_filters // target.lanes | 1) * target.lanes
+    fills_panel = channels <= target.panel and channels % target.lanes == 0
     arguments = struct(
         "filter_grad.c",
         "FilterGrad",
@@ -221,7 +240,9 @@ def filter_grad_step(target: Target, grad: SplitFilterGrad, x: View, y: View, bo
         block_filters=block_filters,
         block_panels=block_panels,
         block_positions=block_positions,
-        packed_offsets=Data(np.arange(block_positions) * packed_step),
+        packed_step=packed_step,
+        offsets=Data(np.arange(block_positions) * (packed_step or y_step)),
+        is_panel=fills_panel and (x_step, x.strides[1], grad.window.taps) == (channels, 1, 1),
     )
     sums = block_panels * block_filters * target.panel
     elements = block_positions * (target.panel + packed_step) + sums

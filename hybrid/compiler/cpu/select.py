@@ -10,7 +10,7 @@ from hybrid.compiler.cpu import costs
 from hybrid.compiler.cpu.channelwise import wide_block
 from hybrid.compiler.cpu.costs import Algorithm
 from hybrid.compiler.cpu.geometry import Target
-from hybrid.compiler.cpu.host import Host
+from hybrid.compiler.cpu.host import Host, thread_count
 from hybrid.compiler.cpu.margins import with_margins
 from hybrid.compiler.cpu.products import filter_grad_blocks
 from hybrid.compiler.cpu.steps import task_count
@@ -23,6 +23,8 @@ from hybrid.core.graph import Graph, Node, node_of
 from hybrid.core.value import Shaped, Spec
 
 Chooser: TypeAlias = Callable[[Hashable, dict[Algorithm, float]], Algorithm]
+
+_LOOP_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class PackedMatmul(Primitive):
     """(batch, m, k) and a packed (batch, k, cols) -> (batch, m, cols)."""
 
     cols: int
+    recurs: bool  # Whether many products share the packed factor.
     kind = Kind.TEMPLATE
     name = "matmul"
 
@@ -89,7 +92,8 @@ def select(graph: Graph, stable_inputs: Collection[int], host: Host, choose: Cho
         if isinstance(conv, p.Matmul):
             turned = node_of(p.FLIP, inputs[1])
             packed = node_of(Pack(host.lanes(node.dtype)), turned)
-            return node_of(PackedMatmul(node.shape[2]), inputs[0], packed)
+            recurs = graph.uses(node.inputs[1]) >= _LOOP_STEPS
+            return node_of(PackedMatmul(node.shape[2], recurs), inputs[0], packed)
         if not isinstance(conv, PhasedConv):
             return with_margins(node.on(inputs), host)
         (x, *filters), target, algorithm = inputs, Target(host, node.dtype), Algorithm()
@@ -121,5 +125,7 @@ def _count_splits(target: Target, grad: SplitFilterGrad, x: Node, y: Node) -> in
         tasks = ceil_div(x.shape[1], wide_block(target))
     else:
         tasks = filter_grad_blocks(target, grad, x, y)[2]
+        if tasks % thread_count() == 0:  # Then splits only even out noise, and must cost little.
+            most = positions // 2048
     wanted = task_count(positions * math.prod(grad.infer(x, y).shape) / target.lanes) // 4
     return max(1, min(ceil_div(wanted, max(1, tasks)), most))

@@ -7,7 +7,9 @@ typedef struct {
   Multiply multiply;
   Loop store;  // Rows are (tap, split, group, filter), and columns are channels.
   Index positions, groups, splits, block_filters, block_panels, block_positions;
-  const Index *packed_offsets;  // Of each position in the packed block of outputs.
+  Index packed_step;     // Between positions in the packed block of outputs, or 0 if not packed.
+  const Index *offsets;  // Of each position in that block, or where the outputs lie.
+  Index is_panel;        // Whether the patches lie just as one panel would.
 } FilterGrad;
 
 INLINE Stream rows_ahead(const Patches *patches, const real *x, Index row, Index rows, Index used,
@@ -31,24 +33,25 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
   const real *y =
       (const real *)address(frame, step->outputs.x.ref) + group * step->outputs.group_step;
 
-  const Index packed_step = step->packed_offsets[1];
+  const Index packed_step = step->packed_step;
   real *panel = (real *)frame->scratch, *packed = panel + step->block_positions * PANEL;
   real *sums = packed + step->block_positions * packed_step;
   Patch *patch = (Patch *)(sums + step->block_panels * step->block_filters * PANEL);
-  memset(panel, 0, step->block_positions * PANEL * sizeof(real));
+  if (!step->is_panel) memset(panel, 0, step->block_positions * PANEL * sizeof(real));
 
   const Index first = step->positions * split / step->splits,
               end = step->positions * (split + 1) / step->splits;
   Index position = first;
   do {
     const Index count = min(step->block_positions, end - position);
-    if (count) {
+    if (count && packed_step) {
       locate(&step->outputs, y, position, count, patch);
       gather(&step->outputs, patch, count, filter, filters, packed, packed_step);
-      locate(patches, x, position, count, patch);
     }
-    Product product = {.offsets = step->packed_offsets,
-                       .b = panel,
+    if (count && !step->is_panel) locate(patches, x, position, count, patch);
+    const real *outputs = packed_step ? packed : y + position * step->outputs.row_step + filter;
+    Product product = {.offsets = step->offsets,
+                       .b = step->is_panel ? x + position * patches->row_step : panel,
                        .depth = count,
                        .accumulates = position > first};
     // The next positions are fetched meanwhile, where they are one stretch of memory.
@@ -59,9 +62,9 @@ void filter_grad(const FilterGrad *step, const Frame *frame, Index task) {
     product.ahead[2] = idle_stream(panel);
     for (Index col = first_col; col < end_col; col += PANEL) {
       const Index cols = min(PANEL, end_col - col), vectors = panel_vectors(cols);
-      gather(patches, patch, count, col, cols, panel, vectors * LANES);
+      if (!step->is_panel) gather(patches, patch, count, col, cols, panel, vectors * LANES);
       product.c = sums + (col - first_col) * filters;
-      multiply_rows(step->multiply, &product, packed, 1, filters, vectors);
+      multiply_rows(step->multiply, &product, outputs, 1, filters, vectors);
     }
     position += count;
   } while (position < end);
