@@ -57,9 +57,10 @@ class Compiled:
 
 def simplify(graph: Graph, request: Request) -> Graph:
     if settings.is_enabled("rewrite"):
-        graph = rewrite(graph, request.stable)
+        has_dots = request.ctx.device_type == "cpu"
+        graph = rewrite(graph, request.stable, has_dots)
         if (regrouped := regroup_sums(graph)) is not None:
-            graph = rewrite(regrouped, request.stable)
+            graph = rewrite(regrouped, request.stable, has_dots)
         graph = shorten(graph)
         settings.show("rewrite", graph)
     return graph

@@ -9,20 +9,23 @@ from typing import TypeAlias
 
 import numpy as np
 
+from hybrid.compiler.views import has_adjacent
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Primitive
-from hybrid.core.dtypes import HALVES
+from hybrid.core.dtypes import HALVES, is_inexact
 from hybrid.core.graph import Graph, Node, input_like, node_of
 
 Rule: TypeAlias = Callable[["Rewriter", Node], Node | None]  # None declines.
 _RULES: dict[type[Primitive], list[Rule]] = defaultdict(list)
 _LONG_VECTOR = 64
+SHORTEST_DOT = 8
 
 
 class Rewriter:
     """Builds nodes, already simplified. Equal ones are built once."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_dots: bool) -> None:
+        self.has_dots = has_dots  # Whether the target has a template for a matrix by a vector.
         self.stable: set[Node] = set()  # Worked out from parameters and constants alone.
         self.uses: Counter[Node] = Counter()
         self._built: dict[tuple[Primitive, tuple[Node, ...]], Node] = {}
@@ -42,9 +45,9 @@ class Rewriter:
         return node
 
 
-def rewrite(graph: Graph, stable: Collection[int]) -> Graph:
+def rewrite(graph: Graph, stable: Collection[int], has_dots: bool) -> Graph:
     """`stable` lists the inputs that seldom change, on which extra work is free."""
-    build = Rewriter()
+    build = Rewriter(has_dots)
     # Fresh inputs, so that no rule looks behind a value that the forward pass saved.
     new = {node: input_like(node) for node in graph.inputs}
     build.stable.update(new[graph.inputs[i]] for i in stable)
@@ -103,14 +106,31 @@ def transpose_factors(build: Rewriter, node: Node) -> Node | None:
     return build(y.primitive, build(flip, b), build(flip, a))
 
 
+def _suits_dots(build: Rewriter, matrix: Node, depth_axis: int) -> bool:
+    is_wide = is_inexact(matrix.dtype) and matrix.dtype not in HALVES
+    is_large = min(matrix.shape[1:]) >= SHORTEST_DOT
+    return build.has_dots and is_wide and is_large and has_adjacent(matrix, depth_axis)
+
+
+@rule(p.Matmul)
+def turn_vector(build: Rewriter, node: Node) -> Node | None:
+    """v @ m.T -> m @ v, which reads m where it lies."""
+    (a, b), (batch, rows, depth) = node.inputs, node.inputs[0].shape
+    if rows != 1 or b in build.stable or not _suits_dots(build, b, 1):
+        return None
+    column = build(p.Reshape((batch, depth, 1)), a)
+    return build(p.Reshape(node.shape), build(node.primitive, build(p.FLIP, b), column))
+
+
 @rule(p.Matmul)
 def multiply_and_sum(build: Rewriter, node: Node) -> Node | None:
     """a @ b -> sum(a * b) for integers, which have no template, and where it would stand idle."""
     a, b = node.inputs
     shorter, longer = sorted(node.shape[1:])
     is_thin = longer == 1 or (shorter == 1 and min(longer, a.shape[2]) >= _LONG_VECTOR)
-    is_packed_once = a in build.stable or b in build.stable
-    if node.dtype.kind not in "iu" and (not is_thin or is_packed_once or node.dtype in HALVES):
+    is_quick = a in build.stable or b in build.stable  # It is packed once.
+    is_quick = is_quick or (b.shape[2] == 1 and _suits_dots(build, a, 2))
+    if node.dtype.kind not in "iu" and (not is_thin or is_quick or node.dtype in HALVES):
         return None
     rows, columns = build(p.Reshape((*a.shape, 1)), a), (b.shape[0], 1, *b.shape[1:])
     terms = build(p.mul, rows, build(p.Reshape(columns), b))

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hybrid.core import primitives as p
+from hybrid.core.dispatch import Primitive
 from hybrid.core.dtypes import DType
+from hybrid.core.graph import Node
 from hybrid.core.value import Shape
 
 
@@ -92,6 +94,17 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
 
 def new_view(dtype: DType, shape: Shape, order: Sequence[int], role: Role = Role.TEMPORARY) -> View:
     return View(Buffer(role, dtype, math.prod(shape)), 0, shape, dense_strides(shape, order))
+
+
+def has_adjacent(x: Node, axis: int) -> bool:
+    """Whether its elements along `axis` are neighbours, if it shows row-major memory."""
+    moves: list[Primitive] = []
+    while isinstance(x.primitive, p.Reshape | p.Transpose) or x.primitive is p.conjugate:
+        moves, x = [x.primitive, *moves], x.inputs[0]
+    view: View | None = new_view(x.dtype, x.shape, tuple(range(len(x.shape))))
+    for move in moves:
+        view = view.moved(move) if view and isinstance(move, p.Movement) else view
+    return view is not None and view.strides[axis] == 1
 
 
 def channels_last(rank: int) -> tuple[int, ...]:

@@ -62,3 +62,32 @@ def test_products_of_several_blocks(subscripts, sizes, dtype):
 def test_nothing_is_copied_to_transpose_or_conjugate(subscripts, dtype):
     plan = compiled(subscripts, dict(zip("bhqkc", range(2, 7), strict=True)), dtype, (True, True))
     assert [kernel.name for kernel in plan.kernels] == ["matmul"]
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(
+        ["ij,j->i", "j,ij->i", "bij,bj->bi", "bij,bj->ib", "ibj,jb->bi", "bij,bjk->bki"]
+    ),
+    st.sampled_from([8, 13, 64, 2100]),
+    st.sampled_from([8, 15, 16, 67]),
+    st.sampled_from(["float32", "float64", "complex64", "complex128"]),
+    st.tuples(st.booleans(), st.booleans()),
+)
+def test_a_matrix_by_one_or_two_columns(subscripts, rows, depth, dtype, conjugated):
+    compiled(subscripts, {"b": 3, "i": rows, "j": depth, "k": 2}, dtype, conjugated)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_long_vector_is_summed_in_spans(dtype):
+    compiled("ij,j->i", {"i": 9, "j": 9001}, dtype)
+
+
+@pytest.mark.parametrize("depth", [9, 21, 70])
+def test_an_infinite_row_leaves_its_neighbours_product_with_a_vector_alone(depth):
+    matrix = np.ones((70, depth), "float32")
+    matrix[5] = np.inf
+    block = block_of(lambda F, m, v: F.relu(F.matmul(m, v)))
+    arrays = array(matrix), array(matrix[0])
+    assert_allclose(block(*arrays).asnumpy(), matrix.sum(1))
+    assert [kernel.name for kernel in block.plan(*arrays).kernels] == ["matmul_relu"]

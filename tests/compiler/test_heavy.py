@@ -138,3 +138,35 @@ def test_a_variance_takes_one_pass_and_keeps_its_digits_far_from_zero(rng, axes)
     assert_allclose(mean.asnumpy(), x.mean(axes, "float64"), rtol=1e-6)
     assert_allclose(variance.asnumpy(), x.var(axes, "float64"), rtol=1e-5)
     assert sum(kernel.before is not None for kernel in block.plan(nd.array(x)).kernels) == 1
+
+
+def test_exp_and_tanh_hold_at_the_ends_of_their_ranges():
+    x = np.float32([-1e30, -200, -86.9, -20, -1e-20, -0.0, 9.9, 10.1, 88.7228, 88.7229, 89.5, 1e30])
+    block = nn.HybridLambda(lambda F, x: (F.exp(x), F.tanh(x)))
+    block.hybridize()
+    exp, tanh = (y.asnumpy() for y in block(nd.array(x)))
+    with np.errstate(over="ignore"):
+        assert_allclose(exp, np.exp(x.astype("float64")).astype("float32"), rtol=2e-7)
+    assert_allclose(tanh, np.tanh(x.astype("float64")), rtol=4e-7)
+    assert np.array_equal(np.signbit(tanh), np.signbit(x))
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+@pytest.mark.parametrize("bound", [0.5, np.nan])
+def test_a_constant_bound_passes_on_nan_from_either_side(name, bound):
+    x = np.float32([np.nan, -np.inf, 0, 0.5, 1, np.inf] * 7)
+    block = nn.HybridLambda(lambda F, x: getattr(F, name)(x, bound))
+    block.hybridize()
+    assert_allclose(block(nd.array(x)).asnumpy(), getattr(np, name)(x, bound))
+
+
+@pytest.mark.parametrize("width", [37, 100])
+def test_loops_and_reductions_over_more_than_the_caches_hold(rng, monkeypatch, width):
+    monkeypatch.setattr("hybrid.compiler.cpu.bodies.level2_bytes", lambda: 64)
+    x, scale = rng.normal(size=(50, width)), rng.normal(size=(1, width))
+    block = nn.HybridLambda(lambda F, x, s: (F.broadcast_mul(x, s), x.sum(axis=0), x.max(axis=1)))
+    block.hybridize()
+    arrays = nd.array(x), nd.array(scale)
+    for found, expected in zip(block(*arrays), (x * scale, x.sum(0), x.max(1)), strict=True):
+        assert_allclose(found.asnumpy(), expected, rtol=1e-5, atol=1e-5)
+    assert sum("__builtin_prefetch" in text for text in block.plan(*arrays).sources) == 3

@@ -153,3 +153,14 @@ def test_nested_concatenations_share_one_buffer(ctx, rng):
     assert_allclose(results[1][:2], results[0][:2])
     assert_allclose(results[1][2], results[0][2])
     assert [kernel.name for kernel in block.plan(x).kernels] == ["copy"] + ["max_add"] * 4
+
+
+def test_a_loop_joins_a_product_that_it_meets_through_a_reshape(rng, ctx):
+    def formula(F, x, w, gate):
+        return F.FullyConnected(x, w, num_hidden=6, no_bias=True) * (1 - gate)
+
+    x, w, gate = rng.normal(size=(5, 4)), rng.normal(size=(6, 4)), rng.normal(size=(5, 6))
+    block, arrays = nn.HybridLambda(formula), [nd.array(a, ctx=ctx) for a in (x, w, gate)]
+    block.hybridize()
+    assert_allclose(block(*arrays).asnumpy(), x @ w.T * (1 - gate), rtol=1e-5, atol=1e-6)
+    assert block.plan(*arrays).kernels[-1].name == "matmul_sub_mul"

@@ -78,3 +78,16 @@ def test_a_dense_layers_gradients_over_many_rows(rng, rows, inputs, units):
     (of_x, of_w, _), _ = gradients(lambda F, x, w, g: F.dot(x, w, transpose_b=True) * g, x, w, g)
     assert_allclose(of_x, g @ w, atol=1e-4)
     assert_allclose(of_w, g.T @ x, atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [15, 20])
+def test_a_loop_whose_rows_are_divided_among_the_threads(rng, batch):
+    def formula(F, x, w):
+        for _ in range(5):
+            x = F.tanh(F.dot(x, w))
+        return x
+
+    x, w = rng.normal(size=(batch, 200)), rng.normal(size=(200, 200)) / 15
+    block = nn.HybridLambda(formula)
+    block.hybridize()
+    assert_allclose(block(nd.array(x), nd.array(w)).asnumpy(), formula(np, x, w), atol=1e-5)

@@ -12,8 +12,9 @@ from hybrid.compiler.hoist import stable_nodes
 from hybrid.compiler.kernel import Body
 from hybrid.compiler.memory import ceil_div, round_up
 from hybrid.compiler.pairs import PairedMatmul
+from hybrid.compiler.rewrite import SHORTEST_DOT
 from hybrid.compiler.structs import Struct
-from hybrid.compiler.views import View, coalesce
+from hybrid.compiler.views import View, coalesce, has_adjacent
 from hybrid.core import primitives as p
 from hybrid.core.dispatch import Kind, Primitive
 from hybrid.core.dtypes import FLOAT32, FLOAT64
@@ -84,6 +85,10 @@ def _is_scattered(x: Node) -> bool:
     return any(own != list(range(own[0], own[0] + len(own))) for own in places if own)
 
 
+def is_by_a_vector(a: Node, b: Node) -> bool:
+    return b.shape[2] == 1 and min(a.shape[1:]) >= SHORTEST_DOT and has_adjacent(a, 2)
+
+
 def _span(a: Node, b: Node) -> int:
     """A deep product with few results would leave all threads but one with nothing to do."""
     depth = math.prod(a.shape[2:])
@@ -122,7 +127,11 @@ def select_contractions(graph: Graph, stable_inputs: Collection[int]) -> Graph:
                 is_large = is_large and graph.uses(node.inputs[1]) == 1
                 is_deep = _span(a, b) < a.shape[2]
                 gains = is_large or is_deep or node.shape[0] > 1 or _is_scattered(b)
-                if _is_scattered(a) or (gains and node.inputs[1] not in stable):
+                if (
+                    _is_scattered(a)
+                    or is_by_a_vector(a, b)
+                    or (gains and node.inputs[1] not in stable)
+                ):
                     return _contraction(a, b, None)
             case p.Reshape(shape) if graph.uses(node.inputs[0]) == 1:
                 # With its axes apart, the hook can write them in any order.
@@ -145,7 +154,7 @@ def _axes_struct(view: View, axes: Sequence[int]) -> Struct:
     loops = coalesce(view.shape, axes, [view])
     extents, steps = [n for n, _ in loops], [step for _, (step,) in loops]
     return struct(
-        "contraction.c", "Axes", rank=len(loops), extents=Data(extents), steps=Data(steps)
+        "contraction.h", "Axes", rank=len(loops), extents=Data(extents), steps=Data(steps)
     )
 
 
@@ -161,13 +170,13 @@ def _lines_struct(view: View, axes: Sequence[int]) -> Struct:
         elif rows == 1 or step == rows * row_step:
             rows, row_step = rows * extent, row_step or step
     (runs, run_step), (count, step) = sorted([(rows, row_step), (ceil_div(length, _LINE), _LINE)])
-    return struct("contraction.c", "Lines", count=count, step=step, runs=runs, run_step=run_step)
+    return struct("contraction.h", "Lines", count=count, step=step, runs=runs, run_step=run_step)
 
 
 def _matrices_struct(view: View, groups: Groups) -> Struct:
     batch, rows, cols = (_axes_struct(view, axes) for axes in groups)
     return struct(
-        "contraction.c",
+        "contraction.h",
         "Matrices",
         ref=view,
         groups=batch,
@@ -185,6 +194,11 @@ def _hook(body: Body, groups: Groups) -> Struct:
         outer, own = (coalesce(body.shape, axes, body.views) for axes in (batch, rows))
         return loop_struct(body, outer + runs + own, inner, "results")[0]
     return loop_struct(body, coalesce(body.shape, batch + rows, body.views), inner, "results")[0]
+
+
+def _flat_hook(body: Body, groups: Groups) -> Struct:
+    *outer, inner = coalesce(body.shape, sum(groups, ()), body.views)
+    return loop_struct(body, outer or coalesce((), (), body.views), inner, "results")[0]
 
 
 def _blocks(
@@ -220,27 +234,38 @@ def _blocks(
     return block_groups, block_rows, block_cols, block_depth
 
 
+def _dot_blocks(target: Target, groups: int, rows: int, cols: int, depth: int) -> tuple[int, ...]:
+    """Each task copies the columns again, which takes about as long as many rows do."""
+    wanted = task_count(groups * rows * cols * (depth + 4 * target.lanes) / target.lanes)
+    down = ceil_div(min(wanted, 2 * thread_count()), groups)
+    return 1, even_block(rows, min(ceil_div(rows, down), _LONGEST_BLOCK), target.lanes), cols, depth
+
+
 def contraction_step(target: Target, product: Contraction, a: View, b: View, body: Body) -> Step:
     groups, rows, whole_depth = (_size(a.shape, axes) for axes in product.a)
     cols, depth = _size(b.shape, product.b[2]), product.span
     spans = ceil_div(whole_depth, depth)
     run, (step,) = coalesce(a.shape, product.a[2], [a])[-1]
     is_in_rows = step == 1 and run >= min(depth, target.lanes)
-    blocks = _blocks(target, spans * groups, rows, cols, depth, is_in_rows)
+    is_dots = cols <= 2 and (run, step) == (whole_depth, 1) and min(rows, depth) >= SHORTEST_DOT
+    if is_dots:
+        blocks = _dot_blocks(target, spans * groups, rows, cols, depth)
+    else:
+        blocks = _blocks(target, spans * groups, rows, cols, depth, is_in_rows)
     block_groups, block_rows, block_cols, block_depth = blocks
     copies_a = not is_in_rows and block_cols >= _PANELS_WORTH_A_COPY * target.panel
     is_small = (rows + cols) * depth + rows * cols <= level2_bytes() // 4 // target.item
     is_whole = block_rows >= rows and block_cols >= cols and groups > 1
     conjugates_a, conjugates_b = product.conjugates or (False, False)
     arguments = struct(
-        "contraction.c",
+        "contraction.h",
         "Contraction",
         a=_matrices_struct(a, product.a),
         b=_matrices_struct(b, product.b),
         c=_matrices_struct(body.stores[0][1], product.result),
         prefetches=is_small and is_whole and depth >= _DEPTH_WORTH_PREFETCHING,
         multiply=target.multiply,
-        store=_hook(body, product.result),
+        store=(_flat_hook if is_dots else _hook)(body, product.result),
         groups=groups,
         rows=rows,
         cols=cols,
@@ -255,9 +280,12 @@ def contraction_step(target: Target, product: Contraction, a: View, b: View, bod
         conjugates_a=conjugates_a,
         conjugates_b=conjugates_b,
     )
+    tasks = ceil_div(groups, block_groups) * ceil_div(rows, block_rows) * ceil_div(cols, block_cols)
+    if is_dots:
+        scratch = (round_up(depth, target.lanes) + block_rows) * (2 * target.item + 8)
+        return Step(target.code("dots.c", "dots"), arguments, spans * tasks, scratch)
     copy = copies_a * block_rows * (round_up(block_depth, target.lanes) + target.lanes)
     sums = block_rows * block_cols if depth > block_depth else 4 * target.tile_rows * target.panel
     offsets = 2 * block_groups + block_rows + block_cols + 3 * block_depth
     scratch = ((block_depth + 1) * target.panel + copy + sums) * target.item + 8 * offsets
-    tasks = ceil_div(groups, block_groups) * ceil_div(rows, block_rows) * ceil_div(cols, block_cols)
     return Step(target.code("contraction.c", "contraction"), arguments, spans * tasks, scratch)

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 
+from hybrid.compiler.cpu.contraction import is_by_a_vector
 from hybrid.compiler.hoist import stable_nodes
 from hybrid.compiler.templates import one_tap
+from hybrid.compiler.views import has_adjacent
 from hybrid.core import primitives as p
 from hybrid.core.dtypes import FLOAT32, FLOAT64
 from hybrid.core.graph import Graph, Node, node_of
@@ -20,13 +22,15 @@ def reform_products(graph: Graph, stable_inputs: Collection[int]) -> Graph:
     def convert(node: Node, inputs: tuple[Node, ...]) -> Node:
         if isinstance(node.primitive, p.Matmul) and node.dtype in (FLOAT32, FLOAT64) and node.size:
             a, b = inputs
-            batch, _, depth = a.shape
+            batch, rows, depth = a.shape
             if depth == 1:
                 return _outer_product(a, b)
             is_over_rows = a.primitive == p.FLIP and b.primitive != p.FLIP and batch == 1
+            if rows > 1 and has_adjacent(a, 2):  # What it flips is itself transposed.
+                is_over_rows = False
             if is_over_rows and depth >= _LEAST_DEPTH and node.inputs[1] not in stable:
                 return _as_filter_gradient(a.inputs[0], b)
-            if b.shape[2] == 1 and a.shape[1] >= _LONG_COLUMN:
+            if b.shape[2] == 1 and a.shape[1] >= _LONG_COLUMN and not is_by_a_vector(a, b):
                 return _left_unfused(node.on(inputs))
         return node.on(inputs)
 

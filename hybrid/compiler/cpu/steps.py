@@ -22,7 +22,8 @@ _STEPS_AHEAD = 2  # What is fetched for a still later step may be evicted before
 _HEADERS = {
     "microkernel.c": ["product.h"],
     "conv.c": ["product.h", "patches.h"],
-    "contraction.c": ["product.h", "transpose.h"],
+    "contraction.c": ["product.h", "transpose.h", "contraction.h"],
+    "dots.c": ["product.h", "transpose.h", "contraction.h"],
     "filter_grad.c": ["product.h", "patches.h"],
     "pack.c": ["winograd.h", "transpose.h"],
     "winograd.c": ["product.h", "winograd.h", "tiles.h"],

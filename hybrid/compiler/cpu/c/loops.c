@@ -1,19 +1,5 @@
 // Schedules for fused loops and reductions. The arithmetic is all in their generated bodies.
 
-// Elements `first` to `first + count` in row-major order. Totals, if any, are one after another.
-static void run_span(const Loop *loop, const Frame *frame, Index first, Index count,
-                     Index *totals) {
-  while (count > 0) {
-    const Index col = first % loop->cols, cols = min(count, loop->cols - col);
-    const Index rows = cols == loop->cols ? count / cols : 1;
-    run_block(loop, frame, first / loop->cols, rows, col, cols, totals, totals ? cols : 0,
-              sizeof *totals);
-    if (totals) totals += rows * cols;
-    first += rows * cols;
-    count -= rows * cols;
-  }
-}
-
 typedef struct {
   Loop loop;
   Index size, per_task;
@@ -21,7 +7,7 @@ typedef struct {
 
 void elementwise(const Elementwise *step, const Frame *frame, Index task) {
   const Index first = task * step->per_task;
-  run_span(&step->loop, frame, first, min(step->per_task, step->size - first), NULL);
+  run_span(&step->loop, frame, first, min(step->per_task, step->size - first), NULL, 0);
 }
 
 // Generated. Adds `count` totals of each reduction into others; with no `from`, starts them.
@@ -48,7 +34,8 @@ static Chunk chunk_of(const Reduction *step, Index number) {
 }
 
 static void finish(const Reduction *step, const Frame *frame, Chunk chunk, Index *totals) {
-  run_span(&step->finish, frame, chunk.run * step->kept_run + chunk.offset, chunk.count, totals);
+  run_span(&step->finish, frame, chunk.run * step->kept_run + chunk.offset, chunk.count, totals,
+           sizeof *totals);
 }
 
 void reduce(const Reduction *step, const Frame *frame, Index task) {

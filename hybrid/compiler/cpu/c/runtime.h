@@ -62,3 +62,16 @@ static inline void run_block(const Loop *loop, const Frame *frame, Index row, In
     rows -= run;
   }
 }
+
+// The same over elements `first` to `first + count`, in row-major order, as the tile's are too.
+static inline void run_span(const Loop *loop, const Frame *frame, Index first, Index count,
+                            void *tile, Index item_size) {
+  while (count > 0) {
+    const Index col = first % loop->cols, cols = min(count, loop->cols - col);
+    const Index rows = cols == loop->cols ? count / cols : 1;
+    run_block(loop, frame, first / loop->cols, rows, col, cols, tile, cols, item_size);
+    tile = (char *)tile + rows * cols * item_size;
+    first += rows * cols;
+    count -= rows * cols;
+  }
+}
