@@ -148,14 +148,15 @@ class _Fuser:
                 if member.after_reduction != after_reduction:
                     return False
                 operands.append(member.node)
+            elif member and member.group in absorbed:
+                operands.append(member.node)
             elif (
                 member
                 and self._can_absorb(member.group, node, group, terms)
                 and (in_step or self._can_turn(member.group, frame))
             ):
-                if member.group not in absorbed:
-                    absorbed[member.group] = () if in_step else frame
-                    terms += member.group.terms
+                absorbed[member.group] = () if in_step else frame
+                terms += member.group.terms
                 operands.append(member.node)
             else:
                 owner = self.members.get(self._base(source)[0])

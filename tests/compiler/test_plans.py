@@ -164,3 +164,17 @@ def test_a_loop_joins_a_product_that_it_meets_through_a_reshape(rng, ctx):
     block.hybridize()
     assert_allclose(block(*arrays).asnumpy(), x @ w.T * (1 - gate), rtol=1e-5, atol=1e-6)
     assert block.plan(*arrays).kernels[-1].name == "matmul_sub_mul"
+
+
+@pytest.mark.parametrize("length", [16, 20, 24, 28, 32])
+def test_a_long_loop_that_gives_two_operands_is_absorbed_for_both(rng, ctx, length):
+    def formula(F, x, w, chain):
+        for _ in range(length):
+            chain = F.sin(chain)
+        square = chain * chain
+        return F.where(F.dot(x, w) > 0, chain, square)
+
+    x, w, start = rng.normal(size=(5, 4)), rng.normal(size=(4, 6)), rng.normal(size=(5, 6))
+    block, arrays = nn.HybridLambda(formula), [nd.array(a, ctx=ctx) for a in (x, w, start)]
+    block.hybridize()
+    assert_allclose(block(*arrays).asnumpy(), formula(np, x, w, start), rtol=1e-4)
