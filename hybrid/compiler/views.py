@@ -99,7 +99,7 @@ def new_view(dtype: DType, shape: Shape, order: Sequence[int], role: Role = Role
 def has_adjacent(x: Node, axis: int) -> bool:
     """Whether its elements along `axis` are neighbours, if it shows row-major memory."""
     moves: list[Primitive] = []
-    while isinstance(x.primitive, p.Reshape | p.Transpose) or x.primitive is p.conjugate:
+    while isinstance(x.primitive, p.Movement) or x.primitive is p.conjugate:
         moves, x = [x.primitive, *moves], x.inputs[0]
     view: View | None = new_view(x.dtype, x.shape, tuple(range(len(x.shape))))
     for move in moves:

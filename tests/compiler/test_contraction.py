@@ -91,3 +91,14 @@ def test_an_infinite_row_leaves_its_neighbours_product_with_a_vector_alone(depth
     arrays = array(matrix), array(matrix[0])
     assert_allclose(block(*arrays).asnumpy(), matrix.sum(1))
     assert [kernel.name for kernel in block.plan(*arrays).kernels] == ["matmul_relu"]
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_sliced_matrix_takes_dots_only_if_its_rows_lie_in_runs(is_transposed):
+    def formula(F, m, v):
+        return F.matmul((m.T if is_transposed else m)[1:], v)
+
+    matrix = np.random.default_rng(0).normal(size=(70, 70))
+    block, arrays = block_of(formula), (array(matrix), array(matrix[0]))
+    assert_allclose(block(*arrays).asnumpy(), formula(np, matrix, matrix[0]))
+    assert ("matmul" in block.plan(*arrays).kernels[0].name) != is_transposed
