@@ -102,3 +102,11 @@ def test_a_sliced_matrix_takes_dots_only_if_its_rows_lie_in_runs(is_transposed):
     block, arrays = block_of(formula), (array(matrix), array(matrix[0]))
     assert_allclose(block(*arrays).asnumpy(), formula(np, matrix, matrix[0]))
     assert ("matmul" in block.plan(*arrays).kernels[0].name) != is_transposed
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(9, 21), (70, 16), (2100, 33), (17, 9001)])
+def test_a_matrix_that_layout_makes_column_major_by_a_vector(rng, rows, depth):
+    matrix, vector = rng.normal(size=(depth, rows)), rng.normal(size=depth)
+    block = block_of(lambda F, m, v: F.matmul(F.relu(m.transpose()), v))
+    found = block(array(matrix.astype("float32")), array(vector.astype("float32")))
+    assert_allclose(found.asnumpy(), np.maximum(matrix.T, 0) @ vector, atol=3e-6 * depth**0.5)

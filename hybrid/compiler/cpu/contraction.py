@@ -247,7 +247,9 @@ def contraction_step(target: Target, product: Contraction, a: View, b: View, bod
     spans = ceil_div(whole_depth, depth)
     run, (step,) = coalesce(a.shape, product.a[2], [a])[-1]
     is_in_rows = step == 1 and run >= min(depth, target.lanes)
-    is_dots = cols <= 2 and (run, step) == (whole_depth, 1) and min(rows, depth) >= SHORTEST_DOT
+    is_in_columns = cols == 1 and coalesce(a.shape, product.a[1], [a]) == [(rows, (1,))]
+    is_dots = is_in_columns or (cols <= 2 and (run, step) == (whole_depth, 1))
+    is_dots = is_dots and min(rows, depth) >= SHORTEST_DOT
     if is_dots:
         blocks = _dot_blocks(target, spans * groups, rows, cols, depth)
     else:

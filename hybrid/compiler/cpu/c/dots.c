@@ -1,5 +1,5 @@
-// A contraction with one or two columns, whose panel would be nearly empty. Vectors run along the
-// depth instead, which in `a` must be one run of neighbours.
+// A contraction with one or two columns, whose panel would be nearly empty. Vectors run along `a`
+// instead, whose depth, or with one column whose rows, must be one run of neighbours.
 
 // Lane i of the result is the sum of all lanes of parts[i].
 INLINE Vector lane_sums(Vector parts[LANES]) {
@@ -48,6 +48,20 @@ static void copy_columns(const Contraction *step, const real *b, Index first, In
       for (Index c = 0; c < step->cols; c++) to[c * padded + k] = b[down[k] + across[c]];
 }
 
+// Where it is the rows of `a` that are neighbours, its columns are scaled and added instead.
+static void add_columns(const real *a, const Index *across, const real *b, Index depth, Index rows,
+                        real *sums) {
+  enum { TOGETHER = 16 };  // Adding them up first keeps long sums accurate.
+  memset(sums, 0, whole_vectors(rows) * sizeof(real));
+  for (Index first = 0; first < depth; first += TOGETHER)
+    for (Index r = 0; r < rows; r += LANES) {
+      Vector part = {0};
+      for (Index k = first; k < min(first + TOGETHER, depth); k++)
+        part += b[k] * load_part(a + across[k] + r, r + LANES <= rows, rows - r);
+      store(sums + r, load(sums + r) + part);
+    }
+}
+
 // A task is `block_rows` rows of one product, over one span.
 void dots(const Contraction *step, const Frame *frame, Index task) {
   const Index row_blocks = ceil_div(step->rows, step->block_rows), cols = step->cols;
@@ -56,17 +70,22 @@ void dots(const Contraction *step, const Frame *frame, Index task) {
   const Index first = product / step->groups * step->span;
   const Index depth = min(step->span, step->depth - first);
   real *columns = (real *)frame->scratch, *sums = columns + 2 * whole_vectors(step->span);
-  Index *a_rows = (Index *)(sums + 2 * whole_vectors(step->block_rows)), a_group, b_group;
+  Index *offsets = (Index *)(sums + 2 * whole_vectors(step->block_rows)), a_group, b_group;
   find_offsets(&step->a.groups, product % step->groups, 1, &a_group);
   find_offsets(&step->b.groups, product % step->groups, 1, &b_group);
-  copy_columns(step, (const real *)address(frame, step->b.ref) + b_group, first, depth, a_rows,
-               columns);
-  find_offsets(&step->a.rows, row, rows, a_rows);
-  for (Index r = rows; r < whole_vectors(rows); r++) a_rows[r] = a_rows[0];
-  const real *a = (const real *)address(frame, step->a.ref) + a_group + first;
-  for (Index r = 0; r < rows; r += LANES / cols)
-    store(sums + r * cols, cols == 1 ? dot_rows(a, a_rows + r, columns, depth, 1)
-                                     : dot_rows(a, a_rows + r, columns, depth, 2));
+  const real *a = (const real *)address(frame, step->a.ref) + a_group;
+  const real *b = (const real *)address(frame, step->b.ref) + b_group;
+  copy_columns(step, b, first, depth, offsets, columns);
+  if (step->a.cols.rank > 1 || step->a.cols.steps[0] != 1) {
+    find_offsets(&step->a.cols, first, depth, offsets);
+    add_columns(a + row, offsets, columns, depth, rows, sums);
+  } else {
+    find_offsets(&step->a.rows, row, rows, offsets);
+    for (Index r = rows; r < whole_vectors(rows); r++) offsets[r] = offsets[0];
+    for (Index r = 0; r < rows; r += LANES / cols)
+      store(sums + r * cols, cols == 1 ? dot_rows(a + first, offsets + r, columns, depth, 1)
+                                       : dot_rows(a + first, offsets + r, columns, depth, 2));
+  }
   run_span(&step->store, frame, (product * step->rows + row) * cols, rows * cols, sums,
            sizeof(real));
 }
