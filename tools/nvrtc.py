@@ -19,7 +19,8 @@ _EMULATOR = "cuda_emulator"
 # The declaration of registers, and the product with pi / 2**64 by which CUDA's sinf and cosf reduce
 # a huge angle. Ordinary angles never reach it.
 _CUDAS_OWN_FLOAT64 = re.compile(
-    r"\.reg \.f64|cvt\.rn\.f64\.s64[^;]*;\s*mul\.f64[^;]*0d3BF921FB54442D19;\s*cvt\S*\.f32\.f64"
+    r"\.reg \.f64"
+    r"|cvt\.rn\.f64\.s64[^;]*;\s*mul(?:\.rn)?\.f64[^;]*0d3BF921FB54442D19;\s*cvt\S*\.f32\.f64"
 )
 
 

@@ -75,9 +75,10 @@ def test_a_virtual_architecture_is_refused():
         nvrtc.compile_report(SMALL, "compute_80")
 
 
-def test_a_sine_of_float32_is_not_counted_as_float64():
+@pytest.mark.parametrize("options", [(), ("--ftz=true", "--fmad=false")])
+def test_a_sine_of_float32_is_not_counted_as_float64(options):
     source = 'extern "C" __global__ void k(float *x) { x[0] = %s; }'
     single, double = nvrtc.compile_reports(
-        [source % "sinf(x[1])", source % "sin((double)x[1])"], "sm_80"
+        [source % "sinf(x[1])", source % "sin((double)x[1])"], "sm_80", options
     )
     assert (single.uses_float64, double.uses_float64) == (False, True)
