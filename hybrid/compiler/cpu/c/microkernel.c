@@ -2,6 +2,18 @@
 
 typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
+// With 16 registers nearly all taken, GCC moves sums between them, and for some tiles spills them.
+INLINE Vector add_product(Vector sum, real x, Vector filter) {
+#if defined(__FMA__) && TILE_VECTORS == 2
+  const Vector each = x - (Vector){0};
+  if (sizeof(real) == 4) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(each), "x"(filter));
+  else __asm__("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(each), "x"(filter));
+  return sum;
+#else
+  return sum + x * filter;
+#endif
+}
+
 // One step of depth.
 INLINE void add_outer_product(Sums sums, const real *const *a, Index offset, const real *b,
                               const int rows, const int vectors) {
@@ -9,7 +21,7 @@ INLINE void add_outer_product(Sums sums, const real *const *a, Index offset, con
   UNROLLED for (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
     const real x = a[r][offset];
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += x * filters[v];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = add_product(sums[r][v], x, filters[v]);
   }
 }
 
