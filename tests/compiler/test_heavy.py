@@ -60,10 +60,17 @@ def test_convolution_and_its_gradients(ctx, rng, operator, image, filters, optio
 
 @pytest.mark.parametrize("algorithm", [(2, False), (2, True), (4, False), (4, True)])
 @pytest.mark.parametrize(
-    ("image", "filters", "pad"),
-    [((2, 40, 45, 38), 21, 1), ((3, 131, 6, 7), 150, 0), ((1, 100, 50, 70), 90, 2)],
+    ("image", "filters", "pad", "dilate"),
+    [
+        ((2, 40, 45, 38), 21, (1, 1), (1, 1)),
+        ((3, 131, 6, 7), 150, (0, 0), (1, 1)),
+        ((1, 100, 50, 70), 90, (2, 2), (1, 1)),
+        ((2, 70, 19, 19), 130, (6, 6), (6, 6)),
+        ((2, 24, 31, 42), 40, (1, 5), (3, 2)),
+        ((1, 20, 7, 23), 17, (9, 0), (9, 1)),
+    ],
 )
-def test_every_form_of_winograd(rng, monkeypatch, algorithm, image, filters, pad):
+def test_every_form_of_winograd(rng, monkeypatch, algorithm, image, filters, pad, dilate):
     def forced(problem, estimates):
         return min(estimates, key=lambda x: (x.winograd != algorithm[0], x != algorithm))
 
@@ -71,7 +78,8 @@ def test_every_form_of_winograd(rng, monkeypatch, algorithm, image, filters, pad
     monkeypatch.setattr(winograd, "_SHARED_BYTES", 0)  # So that tiles take several steps.
 
     def function(F, x, w):
-        return F.Convolution(x, w, kernel=(3, 3), pad=(pad, pad), num_filter=filters, no_bias=True)
+        window = {"kernel": (3, 3), "pad": pad, "dilate": dilate}
+        return F.Convolution(x, w, num_filter=filters, no_bias=True, **window)
 
     check(function, [image, (filters, image[1], 3, 3)], mx.cpu(), rng)
 

@@ -37,6 +37,22 @@ void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
   }}
 }}
 """
+# A template's rows are a few vectors long, so setting up a loop of unknown length would dominate.
+_PANEL_FUNCTION = """
+INLINE void block(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
+                  Index rows, Index cols, void *tile, Index tile_step) {{
+  {setup}
+  for (Index r = 0; r < rows; r++) {{
+    {row}
+  }}
+}}
+
+void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
+          Index rows, Index cols, void *tile, Index tile_step) {{
+  if (cols == {usual}) block(at, row_steps, col_steps, rows, {usual}, tile, tile_step);
+  else block(at, row_steps, col_steps, rows, cols, tile, tile_step);
+}}
+"""
 _STAGED_FUNCTION = """
 void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
           Index rows, Index all_cols, void *tile, Index tile_step) {{
@@ -66,9 +82,12 @@ _units: dict[tuple[object, ...], Unit] = {}
 
 
 def loop_struct(
-    body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile
+    body: Body, rows: Loops, cols: tuple[int, Shape], tile: Tile, usual: int = 0
 ) -> tuple[Struct, Unit]:
-    """A `Loop` over these coalesced axes, and the source of its body."""
+    """A `Loop` over these coalesced axes, and the source of its body.
+
+    `usual` is the number of columns that most calls bring, if that is known.
+    """
     body, views, (width, col_strides) = with_plain_bounds(body), body.views, cols
     # Only whether a stride is 0, 1, 2 or something else is fixed in the source.
     kinds = tuple(stride if stride in (0, 1, 2) else None for stride in col_strides)
@@ -77,10 +96,10 @@ def loop_struct(
     staged = _clashing_stores(body, rows[-1][1], col_strides) if tile == "results" else ()
     follows = tuple(_view_before(views, i) if kind == 2 else None for i, kind in enumerate(kinds))
     fetched = _worth_fetching(body, kinds) if width >= _RUN // 2 else ()
-    key = (printer.signature(body), kinds, follows, tile, staged, fetched)
+    key = (printer.signature(body), kinds, follows, tile, staged, fetched, usual)
     if key not in _units:
         prelude = source("body.h") + printer.read_source("scalar.h")
-        _units[key] = Unit(prelude + _print(body, kinds, follows, tile, staged, fetched))
+        _units[key] = Unit(prelude + _print(body, kinds, follows, tile, staged, fetched, usual))
     sizes = [view.buffer.itemsize for view in views]
     loop = struct(
         "runtime.h",
@@ -141,6 +160,7 @@ def _print(
     tile: Tile,
     staged: Sequence[int],
     fetched: Sequence[int],
+    usual: int,
 ) -> str:
     """The stores to `staged` views wait in a block, which is then written column by column."""
     setup, row, column = [], [], []
@@ -188,7 +208,8 @@ def _print(
         row += _fetching_loop(body, inner, _prefetches(body, fetched, _RUN))
     else:
         row += _vector_loop(body, inner)
-    text = _FUNCTION.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2))
+    function = _PANEL_FUNCTION if usual else _FUNCTION
+    text = function.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2), usual=usual)
     return text + _print_merge(body) if body.reduced else text
 
 

@@ -27,9 +27,8 @@ def suits_winograd(window: p.Window, groups: int, channels: int, target: Target)
     # 5x5 takes four pieces of 3x3. With many channels, packing those costs more than they save.
     sides = {3, 5} if channels <= 4 * target.lanes else {3}
     has_pieces = len(window.size) == 3 and window.taps > 0 and sides.issuperset(window.size[1:])
-    is_dense = window.stride[-2:] == window.dilate[-2:] == (1, 1)
-    is_plain = is_dense and (window.size == (3, 3) or has_pieces)
-    return is_plain and groups == 1 and channels >= target.lanes
+    fits = window.size == (3, 3) or (has_pieces and window.dilate[-2:] == (1, 1))
+    return fits and window.stride[-2:] == (1, 1) and groups == 1 and channels >= target.lanes
 
 
 def convolution_costs(

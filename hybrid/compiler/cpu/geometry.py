@@ -34,17 +34,18 @@ class Target:
         return self.code("microkernel.c", "multiply")
 
 
-def store_hook(body: Body, row_axes: Sequence[int], *col_axes: int) -> Struct:
+def store_hook(body: Body, row_axes: Sequence[int], *col_axes: int, usual: int = 0) -> Struct:
     (cols,) = coalesce(body.shape, col_axes, body.views)
-    return loop_struct(body, coalesce(body.shape, row_axes, body.views), cols, "results")[0]
+    rows = coalesce(body.shape, row_axes, body.views)
+    return loop_struct(body, rows, cols, "results", usual)[0]
 
 
 def position_axes(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank))
 
 
-def store_by_position(body: Body) -> Struct:
-    return store_hook(body, position_axes(len(body.shape)), 1)
+def store_by_position(body: Body, usual: int = 0) -> Struct:
+    return store_hook(body, position_axes(len(body.shape)), 1, usual=usual)
 
 
 def image_struct(view: View) -> Struct:

@@ -77,7 +77,7 @@ def matmul_step(target: Target, a: View, packed: View, body: Body, recurs: bool)
     problem = _Problem(batch, rows, body.shape[2], depth)
     streams = [*_hook_streams(body, (1,), problem.cols), (x, x.strides[0], depth)]
     whole_rows = _rows_of_a_loop(target, problem, packed) if recurs else 0
-    store = store_hook(body, (0, 1), 2)
+    store = store_hook(body, (0, 1), 2, usual=target.panel)
     return _product(target, problem, patches, packed, store, streams, rows, 0, whole_rows)
 
 
@@ -98,7 +98,8 @@ def direct_step(
     problem = _Problem(groups, rows, cols, channels * window.taps)
     streams = _hook_streams(body, position_axes(len(body.shape)), cols)
     streams.append((x, patch_step(x, window), channels))
-    return _product(target, problem, patches, packed, store_by_position(body), streams, 0, cols)
+    store = store_by_position(body, target.panel)
+    return _product(target, problem, patches, packed, store, streams, 0, cols)
 
 
 def pointwise_step(
@@ -115,7 +116,7 @@ def pointwise_step(
     problem = _Problem(1, math.prod(x.shape) // channels, cols, channels)
     patches = patches_struct(x, window, channels, 0)
     streams = [*_hook_streams(body, position_axes(len(body.shape)), cols), upcoming]
-    store = store_by_position(body)
+    store = store_by_position(body, target.panel)
     return _product(target, problem, patches, packed, store, streams, 0, cols, block_rows)
 
 

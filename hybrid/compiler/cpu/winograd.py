@@ -1,6 +1,7 @@
 """Scheduling Winograd's convolution and its filter gradient."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,15 @@ _PLAIN_CHANNELS = 64
 _SHARED_BYTES = 8 << 20  # Of tiles at once, so that they stay in a last-level cache.
 
 
+def _tile_starts(window: p.Window, m: int) -> list[np.ndarray]:
+    """Down and across. Each `m * dilate` positions are shared by `dilate` interleaved tiles."""
+    axes = zip(window.positions[-2:], window.dilate[-2:], strict=True)
+    return [np.flatnonzero(np.arange(n) % (m * dilate) < dilate) for n, dilate in axes]
+
+
 def count_tiles(x: Shaped, window: p.Window, m: int) -> int:
-    *planes, height, width = window.positions
-    return x.shape[0] * math.prod(planes) * ceil_div(height, m) * ceil_div(width, m)
+    tops, lefts = _tile_starts(window, m)
+    return x.shape[0] * math.prod(window.positions[:-2]) * len(tops) * len(lefts)
 
 
 def stacked_channels(target: Target, channels: int, window: p.Window) -> int:
@@ -62,7 +69,7 @@ class _Blocks(NamedTuple):
         return ceil_div(channels, self.width) * (self.m + 2) ** 2 * self.point_step
 
     def struct(self, image: View, window: p.Window, shared: View) -> Struct:
-        down, across = (ceil_div(n, self.m) for n in window.positions[-2:])
+        tops, lefts = _tile_starts(window, self.m)
         axes = in_three_axes(window)
         channels = stacked_channels(self.target, image.shape[1], window)
         shifts = tap_shifts(count_pieces(window.size)) * (axes["dilate"][0], 3, 3)
@@ -79,8 +86,11 @@ class _Blocks(NamedTuple):
             shifts=Data(shifts),
             filled=image.shape[1],
             m=self.m,
-            down=down,
-            across=across,
+            down=len(tops),
+            across=len(lefts),
+            tops=Data(tops),
+            lefts=Data(lefts),
+            dilate=window.dilate[-2:],
             width=self.width,
             gap=self.gap,
             point_step=self.point_step,
@@ -118,7 +128,7 @@ def winograd_steps(
         positions=window.positions[-2:],
         filters=packed,
         multiply=target.multiply,
-        store=store_by_position(body),
+        store=store_by_position(body, target.panel),
         cols=cols,
         tiles=tiles,
         block_tiles=block_tiles,
@@ -189,9 +199,10 @@ def winograd_grad_steps(
     elements += (inputs.size(tasks.channels) + outputs.size(tasks.filters)) * (not tasks.is_shared)
     last_width = round_up((filters - 1) % tasks.block_filters + 1, lanes)
     is_flat = len(coalesce(body.shape, (1, 2, 3), body.views)) == 1
+    pixelwise = replace(one_tap(y.shape[2:]), dilate=grad.window.dilate)
     common = {
         "inputs": inputs.struct(x, grad.window, x_shared),
-        "outputs": outputs.struct(y, one_tap(y.shape[2:]), y_shared),
+        "outputs": outputs.struct(y, pixelwise, y_shared),
         "multiply": target.multiply,
         "store": store_hook(body, (0,), 1, 2, 3) if is_flat else store_hook(body, (0, 1, 2), 3),
         "is_flat": is_flat,

@@ -1,6 +1,9 @@
 // Windows that treat each channel by itself: depthwise convolution, its filter gradient, and
 // pooling. Channels are adjacent, and are the vector lanes. A line is one (sample, depth, height).
 
+// The channels taken together, which is the length of a row of results.
+enum { WIDE = 4 * PANEL };
+
 typedef struct {
   Index first, end;
 } Range;

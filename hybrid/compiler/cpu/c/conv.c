@@ -1,6 +1,9 @@
 // Direct convolution, as a product over patches of the input. Matmul is the case of one tap, with
 // its batch as groups.
 
+// Results go to the hook this many rows at a time, so that its stores overlap the next products.
+enum { STORED_ROWS = (PANEL * sizeof(real) < 256 ? 4 : 2) * TILE_ROWS };
+
 // What each thread's share of a step's tasks reads first: `bytes` of the filters.
 typedef struct {
   Ref filters;
@@ -100,7 +103,7 @@ void conv(const Conv *step, const Frame *frame, Index task) {
         real *waiting = depth <= step->block_depth ? sums : sums + stored * PANEL;
         product.c = waiting + (r - stored) * PANEL;
         step->multiply(&product, height, vectors);
-        if (is_last && (r + height - stored >= 2 * TILE_ROWS || r + height == rows)) {
+        if (is_last && (r + height - stored >= STORED_ROWS || r + height == rows)) {
           run_block(&step->store, frame, group * step->group_rows + row + stored,
                     r + height - stored, group * step->group_cols + col, cols, waiting, PANEL,
                     sizeof(real));

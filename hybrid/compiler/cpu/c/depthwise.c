@@ -6,7 +6,6 @@ enum {
   SHORT_RUN = 7,
   PIXELS = (SHORT_RUN - 1) * STRIDE + TAPS,
   MARGIN = TAPS == 1 ? PIXELS : TAPS / 2,  // With one tap the reach changes as the taps go by.
-  WIDE = 4 * PANEL,  // The channels taken together, which is the length of a row of results.
 };
 
 // Where the pixels of a short run start, and which of them lie inside the image and are needed.

@@ -18,28 +18,27 @@ INLINE void take_in(const int mode, real *restrict result, real *restrict best,
 }
 
 INLINE void pool_position(const Channelwise *step, const int mode, const real *x,
-                          const real *chosen, const Source *sources, Index count, Index position,
+                          const real *chosen, const Source *sources, Index count, Range taps,
                           const Index cols, real *to) {
-  const Window *w = &step->window;
-  const Range taps = taps_inside(w, 2, position);
+  const Index tap_step = step->window.dilate[2] * step->x.steps[2];
   real result[PANEL], best[PANEL];
   for (Index c = 0; c < PANEL; c++) {
     best[c] = -__builtin_inf();
     result[c] = mode == MAX ? -__builtin_inf() : mode == ARGMAX ? -1 : 0;
   }
   for (const Source *source = sources; source < sources + count; source++)
-    for (Index tap = taps.first; tap < taps.end; tap++) {
-      const Index across = position * w->stride[2] - w->pad[2] + tap * w->dilate[2];
-      take_in(mode, result, best, x + source->offset + across * step->x.steps[2], chosen,
-              source->tap + tap, cols);
-    }
+    for (Index tap = taps.first; tap < taps.end; tap++)
+      take_in(mode, result, best, x + source->offset + tap * tap_step, chosen, source->tap + tap,
+              cols);
   memcpy(to, result, sizeof result);
 }
 
-#define POOL_CASE(mode)                                                                          \
-  case mode:                                                                                     \
-    if (cols == PANEL) pool_position(step, mode, x + col, choice, sources, count, i, PANEL, to); \
-    else pool_position(step, mode, x + col, choice, sources, count, i, cols, to);                \
+#define POOL_CASE(mode)                                                                      \
+  case mode:                                                                                 \
+    for (; c + PANEL <= cols; c += PANEL)                                                    \
+      pool_position(step, mode, start + c, choice + c, sources, count, taps, PANEL, to + c); \
+    if (c < cols)                                                                            \
+      pool_position(step, mode, start + c, choice + c, sources, count, taps, cols - c, to + c); \
     break;
 
 void pool(const Channelwise *step, const Frame *frame, Index task) {
@@ -47,22 +46,25 @@ void pool(const Channelwise *step, const Frame *frame, Index task) {
   const real *x = address(frame, step->x.ref), *chosen = address(frame, step->second.ref);
   const Index across = w->positions[2];
   real *tile = (real *)frame->scratch;
-  Source *sources = (Source *)(tile + RUN * PANEL);
+  Source *sources = (Source *)(tile + RUN * WIDE);
   for (Index line = step->lines * task / step->parts; line < step->lines * (task + 1) / step->parts;
        line++) {
     const Index count = sources_of(w, &step->x, line, sources);
     const real *choices = chosen + offset_in(&step->second, w->positions, line);
     for (Index first = 0; first < across; first += RUN)
-      for (Index col = 0; col < step->channels; col += PANEL) {
-        const Index run = min(RUN, across - first), cols = min(PANEL, step->channels - col);
+      for (Index col = 0; col < step->channels; col += WIDE) {
+        const Index run = min(RUN, across - first), cols = min(WIDE, step->channels - col);
         for (Index i = first; i < first + run; i++) {
+          const Range taps = taps_inside(w, 2, i);
+          const real *start = x + (i * w->stride[2] - w->pad[2]) * step->x.steps[2] + col;
           const real *choice = choices + i * step->second.steps[2] + col;
-          real *to = tile + (i - first) * PANEL;
+          real *to = tile + (i - first) * WIDE;
+          Index c = 0;
           switch (step->mode) {
             POOL_CASE(SUM) POOL_CASE(SUM_CHOSEN) POOL_CASE(MAX) POOL_CASE(ARGMAX)
           }
         }
-        run_block(&step->store, frame, line * across + first, run, col, cols, tile, PANEL,
+        run_block(&step->store, frame, line * across + first, run, col, cols, tile, WIDE,
                   sizeof(real));
       }
   }

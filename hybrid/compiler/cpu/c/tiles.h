@@ -1,7 +1,8 @@
 // Taking tiles of an image into Winograd's domain, as [block of channels][point][tile][channel].
 //
 // A volume is a batch of planes. Its filters are cut into pieces of 1 x 3 x 3, and what lies under
-// each piece counts as more channels.
+// each piece counts as more channels. Under a dilated filter, a tile's pixels lie as far apart as
+// its taps, and tiles interleave.
 
 typedef struct {
   Image image;  // Channels are adjacent.
@@ -11,6 +12,8 @@ typedef struct {
   Index piece_channels, filled;  // of which the image fills the first.
   const Index *shifts;           // [piece][3], from a window's corner.
   Index m, down, across;  // The side of a tile of outputs, and how many a plane has.
+  const Index *tops, *lefts;  // Where each of those starts.
+  Index dilate[2];
   Index width, gap;       // The channels of a block, and the unused elements after a tile's.
   Index point_step;
   Ref shared;         // Where they are kept if a step of their own makes them.
@@ -18,18 +21,17 @@ typedef struct {
 } Tiles;
 
 typedef struct {
-  Index sample, top, left;  // Planes are counted as samples.
+  Index sample, row, col;  // Planes are counted as samples.
 } Tile;
 
 INLINE Tile tile_at(const Tiles *tiles, Index number) {
   const Index line = number / tiles->across;
-  return (Tile){line / tiles->down, line % tiles->down * tiles->m,
-                number % tiles->across * tiles->m};
+  return (Tile){line / tiles->down, line % tiles->down, number % tiles->across};
 }
 
 INLINE Tile tile_after(const Tiles *tiles, Tile tile) {
-  if ((tile.left += tiles->m) < tiles->across * tiles->m) return tile;
-  if ((tile.top += tiles->m) < tiles->down * tiles->m) return (Tile){tile.sample, tile.top, 0};
+  if (++tile.col < tiles->across) return tile;
+  if (++tile.row < tiles->down) return (Tile){tile.sample, tile.row, 0};
   return (Tile){tile.sample + 1, 0, 0};
 }
 
@@ -67,16 +69,18 @@ INLINE void find_pixels(const Tiles *tiles, const real *x, const int given, Tile
   const Index *shift = tiles->shifts + 3 * piece;
   const Index plane =
       (tile.sample - sample * tiles->planes) * tiles->stride - tiles->pad[0] + shift[0];
-  const Index top = tile.top - tiles->pad[1] + shift[1], left = tile.left - tiles->pad[2] + shift[2];
+  const Index top = tiles->tops[tile.row] - tiles->pad[1] + shift[1];
+  const Index left = tiles->lefts[tile.col] - tiles->pad[2] + shift[2];
   const uint64_t rows = (uint64_t)plane < (uint64_t)tiles->extents[0] ? tiles->extents[1] : 0;
   x += sample * image->batch_step + plane * image->steps[0];
   for (int i = 0; i < given; i++) {
-    const Index row = top + i;
+    const Index row = top + i * tiles->dilate[0];
     const real *line = x + row * image->steps[1];
     const uint64_t cols = (uint64_t)row < rows ? tiles->extents[2] : 0;
-    UNROLLED for (int j = 0; j < given; j++)
-      pixels[i][j] =
-          (uint64_t)(left + j) < cols ? line + (left + j) * image->steps[2] : tiles->zeros;
+    UNROLLED for (int j = 0; j < given; j++) {
+      const Index col = left + j * tiles->dilate[1];
+      pixels[i][j] = (uint64_t)col < cols ? line + col * image->steps[2] : tiles->zeros;
+    }
   }
 }
 

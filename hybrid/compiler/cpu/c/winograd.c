@@ -90,9 +90,12 @@ static void finish_tile(const Winograd *step, const Frame *frame, Tile tile, con
       transform_output(M, half[i], &pixels[i][0][v], TILE_VECTORS);
   }
   const Index height = step->positions[0], width = step->positions[1];
-  for (Index i = 0; i < min(M, height - tile.top); i++)
-    run_block(&step->store, frame, (tile.sample * height + tile.top + i) * width + tile.left,
-              min(M, width - tile.left), col, cols, pixels[i], PANEL, sizeof(real));
+  const Index *dilate = step->inputs.dilate, left = step->inputs.lefts[tile.col];
+  const Index run = dilate[1] == 1 ? min(M, width - left) : 1;  // Of adjacent pixels.
+  for (Index i = 0, y = step->inputs.tops[tile.row]; i < M && y < height; i++, y += dilate[0])
+    for (Index j = 0, x = left; j < M && x < width; j += run, x += run * dilate[1])
+      run_block(&step->store, frame, (tile.sample * height + y) * width + x, run, col, cols,
+                pixels[i][j], PANEL, sizeof(real));
 }
 
 void winograd(const Winograd *step, const Frame *frame, Index task) {
