@@ -12,8 +12,8 @@ from hybrid.core.value import Shaped
 _TRANSFORM = {2: (45, 40), 4: (190, 170)}  # (input, output), for a vector of channels of one tile.
 _COLLECT = {2: 70, 4: 140}  # Taking a vector of the filters' gradient back to nine taps.
 _FILTER_TRANSFORM = 3.5  # For a vector of filters in Winograd's domain, made in the cache.
-# For a byte of filters beyond the core's own cache: reading it, and packing it.
-_STREAM, _PACK = 0.17, 0.3
+# For a vector of filters beyond the core's own cache: reading it, and packing it.
+_STREAM, _PACK = 11, 19
 _UNHIDDEN = 0.3  # The part of reading filters and multiplying, whichever is less, that adds time.
 _MOST_TRANSFORMED = 64 << 20  # Bytes of one layer's filters. More would dwarf the network's own.
 
@@ -45,8 +45,8 @@ def convolution_costs(
         work = max(tiles, target.tile_rows) * points * pairs
         work += tiles * (transform_in * vectors_in + transform_out * vectors_out)
         remade = plain_filters * ceil_div(tiles, PLAIN_TILES) * points * pairs * _FILTER_TRANSFORM
-        kept = (9 if plain_filters else points) * pairs * target.host.vector_bytes
-        streaming = kept * _STREAM * (kept > level2_bytes() // 4)
+        kept = (9 if plain_filters else points) * pairs
+        streaming = kept * _STREAM * (kept * target.host.vector_bytes > level2_bytes() // 4)
         packing = kept * _PACK * (not is_stable)
         return max(work, streaming) + _UNHIDDEN * min(work, streaming) + remade + packing
 

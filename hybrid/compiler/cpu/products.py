@@ -89,6 +89,18 @@ def _rows_of_a_loop(target: Target, problem: _Problem, packed: View) -> int:
     return own if is_kept and is_divided and target.tile_rows < own <= _LOOP_ROWS else 0
 
 
+def _rows_of_a_thread(target: Target, problem: _Problem) -> int:
+    """If each thread should take its own rows through all the filters, how many. Otherwise 0.
+
+    Narrow vectors leave time to stream every filter to every core, and then no core has to wait
+    for the rows that another wrote.
+    """
+    own = ceil_div(problem.rows, thread_count())
+    is_divided = problem.groups == 1 and own < problem.rows
+    is_narrow = target.host.vector_bytes <= 32
+    return own if is_divided and is_narrow and 4 * target.tile_rows <= own <= _BLOCK_ROWS else 0
+
+
 def direct_step(
     target: Target, x: View, packed: View, window: p.Window, groups: int, body: Body
 ) -> Step:
@@ -158,6 +170,8 @@ def _product(
         block_rows, block_panels, rows_first = whole_rows, panels, False
         blocks = ceil_div(rows, block_rows)
     block_depth = even_block(depth, _BLOCK_DEPTH * (1 + rows_first), target.lanes)
+    if rows_first and (own_rows := _rows_of_a_thread(target, problem)):
+        block_rows, rows_first, blocks = own_rows, False, ceil_div(rows, own_rows)
 
     dense = [(step * view.dtype.itemsize, view) for view, step, n in streams if n <= step <= 2 * n]
     is_in_row_order = groups == 1 and block_panels == panels
