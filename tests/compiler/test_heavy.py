@@ -40,6 +40,7 @@ def check(function, shapes, ctx, rng):
     [
         ((2, 3, 19, 17), 20, {"kernel": (7, 7), "stride": (2, 2), "pad": (3, 3)}),  # A stem.
         ((1, 48, 21, 18), 70, {"kernel": (3, 3), "pad": (1, 1)}),  # Winograd.
+        ((1, 530, 11, 13), 300, {"kernel": (1, 1)}),  # Each thread keeps its own rows.
         ((3, 33, 5, 6), 17, {"kernel": (3, 3)}),
         ((2, 40, 9, 7), 65, {"kernel": (1, 1), "stride": (2, 2)}),
         ((2, 37, 11, 9), 37, {"kernel": (3, 3), "stride": (2, 1), "pad": (1, 1), "num_group": 37}),

@@ -75,14 +75,19 @@ def kernel_table(step: Callable[[], object], rows: int) -> Table:
             step()
         runs.append(timings)
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
+    shared_floor = shared_flops = 0.0
     for timings in zip(*runs[1:], strict=True):
         kernel, seconds = timings[0].kernel, statistics.median(t.seconds for t in timings)
-        totals[describe(kernel)] += 1, seconds, machine.floor(kernel), count_flops(kernel)
+        floor, flops = machine.floor(kernel) + shared_floor, count_flops(kernel) + shared_flops
+        if not seconds:  # It runs inside the next kernel's step, as a depthwise before a 1x1 does.
+            shared_floor, shared_flops = floor, flops
+            continue
+        totals[("pair: " if shared_flops else "") + describe(kernel)] += 1, seconds, floor, flops
+        shared_floor = shared_flops = 0.0
     ranked = sorted(totals.items(), key=lambda item: item[1][2] - item[1][1])
     title = f"Floors at {machine.flops / 1e9:.0f} GFLOP/s and {machine.bytes / 1e9:.0f} GB/s"
     table = Table("kernel", "count", "ms", "floor", "share", "GFLOP/s", title=title, box=None)
     for name, (count, seconds, floor, flops) in [*ranked[:rows], ("all", sum(totals.values()))]:
-        seconds = max(seconds, 1e-9)
         figures = f"{seconds * 1e3:.2f}", f"{floor * 1e3:.2f}", f"{floor / seconds:.0%}"
         table.add_row(name, f"{count:.0f}", *figures, f"{flops / seconds / 1e9:.0f}")
     return table

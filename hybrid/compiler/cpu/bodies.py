@@ -29,7 +29,7 @@ Tile = Literal["results", "totals", "column totals", "row totals"]
 Loops = Sequence[tuple[int, Shape]]
 
 _FUNCTION = """
-void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
+{head}(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
           Index rows, Index cols, void *tile, Index tile_step) {{
   {setup}
   for (Index r = 0; r < rows; r++) {{
@@ -38,15 +38,7 @@ void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
 }}
 """
 # A template's rows are a few vectors long, so setting up a loop of unknown length would dominate.
-_PANEL_FUNCTION = """
-INLINE void block(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
-                  Index rows, Index cols, void *tile, Index tile_step) {{
-  {setup}
-  for (Index r = 0; r < rows; r++) {{
-    {row}
-  }}
-}}
-
+_BY_WIDTH = """
 void body(const uintptr_t *at, const Index *row_steps, const Index *col_steps,
           Index rows, Index cols, void *tile, Index tile_step) {{
   if (cols == {usual}) block(at, row_steps, col_steps, rows, {usual}, tile, tile_step);
@@ -208,8 +200,12 @@ def _print(
         row += _fetching_loop(body, inner, _prefetches(body, fetched, _RUN))
     else:
         row += _vector_loop(body, inner)
-    function = _PANEL_FUNCTION if usual else _FUNCTION
-    text = function.format(setup=printer.indent(setup, 1), row=printer.indent(row, 2), usual=usual)
+    text = _FUNCTION.format(
+        head="INLINE void block" if usual else "void body",
+        setup=printer.indent(setup, 1),
+        row=printer.indent(row, 2),
+    )
+    text += _BY_WIDTH.format(usual=usual) if usual else ""
     return text + _print_merge(body) if body.reduced else text
 
 

@@ -111,6 +111,7 @@ def pool_step(
     mode = _POOL_MODES.index("sum of chosen" if chosen else getattr(pool, "how", "sum"))
     lines, parts = _lines_and_parts(target, pool.window, body)
     arguments = _arguments(x, chosen[0] if chosen else x, pool.window, body, lines, parts, mode)
-    rows = max(4 * _POOL_RUN, body.shape[-1] * isinstance(pool, p.Unpool))
-    scratch = rows * target.panel * target.item + math.prod(pool.window.size[:-1]) * _SOURCE_BYTES
+    is_unpool = isinstance(pool, p.Unpool)
+    tile = body.shape[-1] * target.panel if is_unpool else _POOL_RUN * wide_block(target)
+    scratch = tile * target.item + math.prod(pool.window.size[:-1]) * _SOURCE_BYTES
     return Step(target.code("pool.c", pool.name), arguments, parts, scratch)

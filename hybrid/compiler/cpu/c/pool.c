@@ -33,12 +33,17 @@ INLINE void pool_position(const Channelwise *step, const int mode, const real *x
   memcpy(to, result, sizeof result);
 }
 
-#define POOL_CASE(mode)                                                                      \
-  case mode:                                                                                 \
-    for (; c + PANEL <= cols; c += PANEL)                                                    \
-      pool_position(step, mode, start + c, choice + c, sources, count, taps, PANEL, to + c); \
-    if (c < cols)                                                                            \
-      pool_position(step, mode, start + c, choice + c, sources, count, taps, cols - c, to + c); \
+INLINE void pool_channels(const Channelwise *step, const int mode, const real *x,
+                          const real *chosen, const Source *sources, Index count, Range taps,
+                          Index cols, real *to) {
+  for (; cols >= PANEL; cols -= PANEL, x += PANEL, chosen += PANEL, to += PANEL)
+    pool_position(step, mode, x, chosen, sources, count, taps, PANEL, to);
+  if (cols) pool_position(step, mode, x, chosen, sources, count, taps, cols, to);
+}
+
+#define POOL_CASE(mode)                                                       \
+  case mode:                                                                  \
+    pool_channels(step, mode, start, choice, sources, count, taps, cols, to); \
     break;
 
 void pool(const Channelwise *step, const Frame *frame, Index task) {
@@ -59,7 +64,6 @@ void pool(const Channelwise *step, const Frame *frame, Index task) {
           const real *start = x + (i * w->stride[2] - w->pad[2]) * step->x.steps[2] + col;
           const real *choice = choices + i * step->second.steps[2] + col;
           real *to = tile + (i - first) * WIDE;
-          Index c = 0;
           switch (step->mode) {
             POOL_CASE(SUM) POOL_CASE(SUM_CHOSEN) POOL_CASE(MAX) POOL_CASE(ARGMAX)
           }

@@ -11,8 +11,8 @@ typedef struct {
   Index channels;                // Of all pieces. Each has `piece_channels` of them,
   Index piece_channels, filled;  // of which the image fills the first.
   const Index *shifts;           // [piece][3], from a window's corner.
-  Index m, down, across;  // The side of a tile of outputs, and how many a plane has.
-  const Index *tops, *lefts;  // Where each of those starts.
+  Index m, down, across;         // The side of a tile of outputs, and how many a plane has.
+  const Index *tops, *lefts;     // Where each of those starts.
   Index dilate[2];
   Index width, gap;       // The channels of a block, and the unused elements after a tile's.
   Index point_step;
