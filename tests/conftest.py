@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import sys
@@ -35,3 +36,14 @@ def ctx(request):
 @pytest.fixture(params=[False, True], ids=["eager", "hybridized"])
 def hybridize(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def stale_memory_is_nan(monkeypatch):
+    """A kernel that uses what it never wrote then fails every time, and not by chance."""
+    from hybrid.compiler.cpu import allocator
+
+    def poisoned(size, arena=allocator.arena):
+        return ctypes.memset(arena(size), 0xFF, size)
+
+    monkeypatch.setattr(allocator, "arena", poisoned)

@@ -76,6 +76,7 @@ def test_a_damaged_stored_plan_costs_a_recompile(plans, passes, rng, kept):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
+    monkeypatch.setenv("HYBRID_DISABLE", "store")  # An earlier run's plans would skip the passes.
     for name, size in {"_FEWEST_NODES": 100, "_SHORTEST_PIECE": 13, "_MATCHED": 8}.items():
         monkeypatch.setattr(repeats, name, size)
 

@@ -1,7 +1,9 @@
 """3-D convolution on a CPU: by Winograd plane by plane, and directly over a padded copy."""
 
+import numpy as np
 import pytest
 from compiler.test_heavy import check
+from numpy.testing import assert_allclose
 
 import hybrid as mx
 from hybrid import nd, nn
@@ -62,3 +64,18 @@ def test_results_whose_channels_are_a_power_of_two_apart(rng, kernel):
 
     image = (2, 16, *(n + size - 1 for n, size in zip((2, 4, 32), kernel, strict=True)))
     check(function, [image, (70, 16, *kernel)], mx.cpu(), rng)
+
+
+def test_channels_that_were_sliced_off_do_not_reach_the_result(rng):
+    def function(F, x, w):
+        wide = F.Pooling(x, kernel=(1, 1, 1), pool_type="avg")  # It puts channels side by side.
+        kept = F.slice_axis(wide, axis=1, begin=0, end=33)
+        return F.Convolution(kept, w, kernel=(3, 3, 3), num_filter=32, no_bias=True), wide
+
+    x, w = rng.normal(size=(1, 48, 5, 18, 18)), rng.normal(size=(32, 33, 3, 3, 3))
+    x[:, 33:] = np.nan
+    windows = np.lib.stride_tricks.sliding_window_view(x[:, :33], (3, 3, 3), axis=(2, 3, 4))
+    block = nn.HybridLambda(function)
+    block.hybridize()
+    actual = block(nd.array(x), nd.array(w))[0].asnumpy()
+    assert_allclose(actual, np.einsum("ncdhwijk,fcijk->nfdhw", windows, w), atol=2e-3)

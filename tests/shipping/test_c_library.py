@@ -137,6 +137,15 @@ def test_several_types_pass_through_a_plan_for_another_processor(tmp_path, rng):
         assert (tmp_path / name).read_bytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("cpu", ["avx512", "avx2", "sse2", "neon"])
+def test_a_plan_for_any_processor_is_right_on_this_one(tmp_path, rng, cpu):
+    net = nn.HybridSequential()
+    net.add(nn.Conv2D(20, 3, activation="relu"), nn.Conv2D(20, 3, groups=20), nn.MaxPool2D())
+    net.initialize(mx.init.Xavier())
+    image = rng.normal(size=(1, 3, 12, 13)).astype(np.float32)
+    assert shipping.export(net, "c", tmp_path, inputs=image, cpu=cpu).error < 1e-5
+
+
 def test_a_block_on_a_gpu_is_planned_for_the_cpu(tmp_path):
     net = nn.PReLU(mx.init.Constant(0.25))
     net.initialize(ctx=mx.gpu())

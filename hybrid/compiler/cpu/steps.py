@@ -99,6 +99,7 @@ def template_code(host: Host, dtype: DType, file: str, name: str, **options: int
         **options,
         "REAL": TRAITS[dtype].stored,
         "LANES": lanes,
+        "VECTOR_BYTES": host.vector_bytes,
         "LOW_HALVES": ", ".join(alternating[:lanes]),
         "HIGH_HALVES": ", ".join(alternating[lanes:]),
         "PARTNERS": ", ".join(str(i ^ 1) for i in range(lanes)),

@@ -13,20 +13,16 @@ INLINE Vector lane_sums(Vector parts[LANES]) {
 // The results of LANES / cols rows, in row-major order. `columns` end in zeros.
 INLINE Vector dot_rows(const real *a, const Index *rows, const real *columns, Index depth,
                        const int cols) {
-  Vector sums[LANES], places;
-  UNROLLED for (int i = 0; i < LANES; i++) sums[i] = (Vector){0}, places[i] = i;
+  Vector sums[LANES];
+  UNROLLED for (int i = 0; i < LANES; i++) sums[i] = (Vector){0};
   const real *column[2] = {columns, columns + whole_vectors(depth)};
   Index k = 0;
   for (; k + LANES <= depth; k += LANES)
     UNROLLED for (int i = 0; i < LANES; i++)
       sums[i] += load(a + rows[i / cols] + k) * load(column[i % cols] + k);
-  if (k < depth) {
-    const __auto_type is_inside = places < (real)(depth - k);  // The rest may be infinite.
-    UNROLLED for (int i = 0; i < LANES; i++) {
-      const Vector last = load_up_to(a + rows[i / cols] + k, depth - k);
-      sums[i] += (Vector)((__typeof__(is_inside))last & is_inside) * load(column[i % cols] + k);
-    }
-  }
+  if (k < depth)
+    UNROLLED for (int i = 0; i < LANES; i++)
+      sums[i] += load_padded(a + rows[i / cols] + k, depth - k) * load(column[i % cols] + k);
   return lane_sums(sums);
 }
 

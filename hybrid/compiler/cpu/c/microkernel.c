@@ -4,7 +4,7 @@ typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
 // With 16 registers nearly all taken, GCC moves sums between them, and for some tiles spills them.
 INLINE Vector add_product(Vector sum, real x, Vector filter) {
-#if defined(__FMA__) && TILE_VECTORS == 2
+#if defined(__FMA__) && VECTOR_BYTES == 32
   const Vector each = x - (Vector){0};
   if (sizeof(real) == 4) __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(each), "x"(filter));
   else __asm__("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(each), "x"(filter));

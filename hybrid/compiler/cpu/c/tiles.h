@@ -51,7 +51,8 @@ INLINE void transform_vector(const int m, const int is_input, const int is_whole
   UNROLLED for (int j = 0; j < given; j++) {
     UNROLLED for (int i = 0; i < given; i++) {
       if (j < m) __builtin_prefetch(pixels[i][j] + channel + later);
-      line[i] = load_part(pixels[i][j] + channel, is_whole, count);
+      const real *from = pixels[i][j] + channel;
+      line[i] = is_whole ? load(from) : load_padded(from, count);
     }
     (is_input ? transform_input : spread_output)(m, line, &half[0][j], LARGEST_SIDE);
   }

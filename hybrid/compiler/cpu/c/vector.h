@@ -1,5 +1,5 @@
-// What the heavy templates share. The build defines REAL, LANES (elements to a vector) and the
-// register tile: TILE_ROWS rows of TILE_VECTORS vectors.
+// What the heavy templates share. The build defines REAL, VECTOR_BYTES, LANES (elements to a
+// vector) and the register tile: TILE_ROWS rows of TILE_VECTORS vectors.
 
 typedef REAL real;
 typedef real Vector
@@ -15,7 +15,7 @@ INLINE void store(real *to, Vector values) { *(Vector *)to = values; }
 
 // GCC would rather load a vector again for each use, which makes loads the limit on x86.
 INLINE Vector in_register(Vector values) {
-#ifdef __AVX2__
+#if defined(__AVX512F__) || (defined(__AVX2__) && VECTOR_BYTES <= 32)  // Else it fits none.
   __asm__("" : "+v"(values));
 #endif
   return values;
@@ -38,6 +38,14 @@ INLINE Vector load_up_to(const real *from, Index count) {
   real values[LANES] = {0};
   copy_few(values, from, count);
   return load(values);
+}
+
+// The same with zeros in the others, for lanes that go into a sum: they might be NaN.
+INLINE Vector load_padded(const real *from, Index count) {
+  Vector places;
+  UNROLLED for (int i = 0; i < LANES; i++) places[i] = i;
+  const __auto_type is_inside = places < (real)count;
+  return (Vector)((__typeof__(is_inside))load_up_to(from, count) & is_inside);
 }
 
 // Where a vector is known to be whole, the compiler drops the test.
