@@ -108,12 +108,13 @@ def test_products_and_their_gradients(ctx, rng, batch, m, k, n):
     check(lambda F, a, b: F.batch_dot(a, b), [(batch, m, k), (batch, k, n)], ctx, rng)
 
 
+@pytest.mark.parametrize("channels", [37, 300])
 @pytest.mark.parametrize("how", ["max", "avg"])
-def test_pooling_and_its_gradient(ctx, rng, how):
+def test_pooling_and_its_gradient(ctx, rng, how, channels):
     def function(F, x):
         return F.Pooling(x, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type=how)
 
-    check(function, [(2, 37, 9, 12)], ctx, rng)
+    check(function, [(2, channels, 9, 12)], ctx, rng)
 
 
 @pytest.mark.parametrize("axis", [0, 1, (0, 2), None])
