@@ -210,6 +210,18 @@ def test_no_command_replaces_a_file_of_its_model(line, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    "line", ["export m.onnx --to onnx --out", "explain m.onnx --svg", "profile m.onnx --trace"]
+)
+def test_no_command_replaces_the_external_data_of_an_onnx_model(line):
+    hybrid("export net-symbol.json --to onnx --out m.onnx --shape 1,3")
+    model = onnx.load("m.onnx")
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="numbers", size_threshold=0)
+    before = Path("numbers").read_bytes()
+    assert "would replace numbers" in hybrid(f"{line} numbers", status=1)
+    assert Path("numbers").read_bytes() == before
+
+
 def test_a_folder_is_no_part_of_the_cache_whatever_its_name(tmp_path, monkeypatch):
     monkeypatch.setenv("HYBRID_CACHE_DIR", str(tmp_path))
     (folder := tmp_path / "plans" / ("0" * 64)).mkdir(parents=True)

@@ -162,7 +162,7 @@ def open_model(path: Path, params: Path | None, ctx: Context, needs_weights: boo
         raise ValueError(f"{path} holds its own weights; leave out --params")
     block = onnx.import_block(path, ctx)
     ports = [Port(x.name, x.shape, as_dtype(x.dtype)) for x in block.inputs]
-    return Model(block, ports, ctx, [path])
+    return Model(block, ports, ctx, [path, *block._data_files])
 
 
 def _hint(path: Path) -> str:

@@ -14,6 +14,7 @@ from hybrid.core.dtypes import DType, math_dtype
 from hybrid.core.value import Value, from_numpy
 from hybrid.ndarray import NDArray
 from hybrid.ops.descent import Formula, Results, run_widened
+from hybrid.train.writing import write_all
 
 
 class Update(NamedTuple):
@@ -82,8 +83,7 @@ def _run_as_plan(ctx: Context, kind: _Kind, updates: Sequence[Update]) -> None:
     numbers = np.array([[*x.numbers.values()] for x in updates], math_dtype(kind.dtypes[1]))
     values = [array._read() for update in updates for array in (update.grad, *update.targets)]
     results = _plan(kind)(from_numpy(numbers.reshape(-1), ctx), *values)
-    for array, result in zip(_all_written(updates), results, strict=True):
-        array._write(result)
+    write_all(_all_written(updates), results)
 
 
 def _all_written(updates: Sequence[Update]) -> Iterable[NDArray]:

@@ -21,6 +21,7 @@ from hybrid.symbol.trace import outside_trace
 from hybrid.train import lr_scheduler
 from hybrid.train.gpu_updates import Update, run_updates
 from hybrid.train.optimizer import Optimizer
+from hybrid.train.writing import write_all
 
 _Class = TypeVar("_Class", bound=type[Optimizer])
 _Method = TypeVar("_Method", bound=Callable[..., None])
@@ -152,8 +153,7 @@ def apply_formula(
         dtype = math_dtype(weight.dtype)
         scalars = [_scalar(float(number), dtype, weight.ctx) for number in given.values()]
         results = _over_values(formula, tuple(given))(*scalars, *values)
-        for target, result in zip(targets, results, strict=True):
-            target._write(result)
+        write_all(targets, results)
 
 
 def _apply_in_place(

@@ -161,8 +161,9 @@ def test_updater_takes_lists():
     assert [weight.asnumpy().tolist() for weight in weights] == [[-2], [-2, -2]]
 
 
-def test_a_state_of_another_shape_is_refused_and_not_overrun():
-    weight, grad, velocities = mx.nd.ones(8), mx.nd.ones(8), mx.nd.zeros(8)
+def test_a_state_of_another_shape_is_refused_and_nothing_changes(ctx):
+    weight, grad, velocities = mx.nd.ones(8, ctx), mx.nd.ones(8, ctx), mx.nd.zeros(8, ctx)
     with pytest.raises(mx.MXNetError, match=r"\(8,\).*\(1,\)"):
         mx.optimizer.SGD(momentum=0.9).update(0, weight, grad, velocities[:1])
     assert not velocities.asnumpy().any()
+    assert weight.asnumpy().tolist() == [1] * 8

@@ -38,6 +38,7 @@ class OnnxBlock(HybridBlock):
         super().__init__(prefix="")
         self.inputs, self.outputs = model.inputs, model.outputs
         self._graph, self._opset = model.graph, model.opset
+        self._data_files = model.data_files
         self._floats: DType | None = None
         self._scalars = {name for name, w in model.weights.items() if not w.numbers.ndim}
         for name, weight in model.weights.items():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,3 +163,4 @@ class Model:
     inputs: list[Port]
     outputs: list[Port]
     weights: Mapping[str, Weight]
+    data_files: list[Path]  # Those beside the model that hold its tensors.

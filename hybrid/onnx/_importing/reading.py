@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from hybrid.formats.atomic import FileName
 from hybrid.onnx._importing.graph import Graph, Model, Node, Port
 from hybrid.onnx._importing.roles import take_weights
 from hybrid.onnx._importing.rules import RULES
-from hybrid.onnx._importing.stored import dtype_of, load_proto, read_tensor, type_name
+from hybrid.onnx._importing.stored import data_file, dtype_of, load_proto, read_tensor, type_name
 from hybrid.onnx._importing.suppression import restore_fixed_shapes
 from hybrid.onnx._importing.tensors import Tensor
 from hybrid.onnx._problems import unsupported
@@ -45,7 +46,8 @@ def read_model(path: FileName) -> Model:
         raise unsupported(f"{path} has operators that cannot be imported", reader.problems)
     restore_fixed_shapes(graph)
     weights = take_weights(graph, [tensor.name for tensor in source.initializer])
-    return Model(graph, opset, inputs, list(map(reader.port, source.output)), weights)
+    outputs = list(map(reader.port, source.output))
+    return Model(graph, opset, inputs, outputs, weights, sorted(reader.data_files))
 
 
 def _check_text(message: Any) -> None:
@@ -93,6 +95,7 @@ class _Reader:
     def __init__(self, path: FileName) -> None:
         self._path = path
         self.problems: list[tuple[str, str]] = []
+        self.data_files: set[Path] = set()
 
     def port(self, info: onnx.ValueInfoProto, is_input: bool = False) -> Port:
         kind = info.type.tensor_type
@@ -109,6 +112,8 @@ class _Reader:
         if (dtype := dtype_of(tensor.data_type)) is None:
             self.problems.append((f"the type {type_name(tensor.data_type)}", where))
             return Tensor(np.zeros(1))
+        if (file := data_file(tensor, self._path)) is not None:
+            self.data_files.add(file)
         return Tensor(read_tensor(tensor, dtype, self._path))
 
     def graph(self, proto: onnx.GraphProto, outer: Collection[str]) -> Graph:

@@ -63,8 +63,19 @@ def read_tensor(tensor: onnx.TensorProto, dtype: DType, model_path: FileName) ->
         ) from None
 
 
+def data_file(tensor: onnx.TensorProto, model_path: FileName) -> Path | None:
+    """The file that holds the tensor's numbers, if the model's own does not."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    return Path(model_path).parent / _external_entries(tensor).get("location", "")
+
+
+def _external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
 def _external_bytes(tensor: onnx.TensorProto, size: int, model_path: Path) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = _external_entries(tensor)
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     # A download cache keeps a model and its data as links into one other folder.
     folders = {os.path.realpath(model_path.parent), os.path.dirname(os.path.realpath(model_path))}
