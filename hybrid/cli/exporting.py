@@ -1,7 +1,6 @@
 """`hybrid export`."""
 
 import enum
-import os
 from typing import Annotated, Any
 
 import typer
@@ -35,20 +34,11 @@ def export(
     """Convert a model, and check the result against it. A failure leaves no file."""
     with messages(model):
         opened = open_model(model, params, cpu_context(), needs_weights=True)
-        opened.protect_from(f"--out {out}", *_files_at(to.value, out))
         given: dict[str, Any] = {}
         if input_files:
             given = {"inputs": opened.inputs(shape, dtype, input_files)}
         elif to != "safetensors" or shape or dtype:
             arrays = opened.inputs(shape, dtype, None)
             given = {"shape": [x.shape for x in arrays], "dtype": [x.dtype for x in arrays]}
-        say(shipping.export(opened.block, to.value, out, **given, name=name, cpu=cpu))
-
-
-def _files_at(to: str, out: str) -> list[str]:
-    if to != "mxnet":
-        return [out]
-    prefix = os.path.realpath(out) if os.path.islink(out) else out
-    prefix = os.path.join(prefix, "model") if os.path.isdir(prefix) else prefix
-    prefix = prefix.removesuffix(".json").removesuffix("-symbol")
-    return [f"{prefix}-symbol.json", f"{prefix}-0000.params"]
+        given |= {"name": name, "cpu": cpu, "sources": opened.files}
+        say(shipping.export(opened.block, to.value, out, **given))

@@ -70,11 +70,9 @@ class Model:
     ctx: Context
     files: list[Path]  # Those that it was read from.
 
-    def protect_from(self, option: str, *written: str | Path | None) -> None:
-        """Nothing is a substitute for its source: even an export drops what only training needs."""
-        targets = {os.path.realpath(path) for path in written if path is not None}
+    def protect_from(self, option: str, written: Path | None) -> None:
         for source in self.files:
-            if os.path.realpath(source) in targets:
+            if written is not None and os.path.realpath(source) == os.path.realpath(written):
                 raise ValueError(f"{option} would replace {source}, which the model is read from")
 
     def inputs(self, shapes: Shapes, dtypes: Types, files: InputFiles) -> list[NDArray]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -22,6 +22,9 @@ _FORMAT_OF_SUFFIX = {
     ".safetensors": "safetensors",
     ".params": "mxnet",
     ".json": "mxnet",
+    ".cfg": "darknet",
+    ".weights": "darknet",
+    ".names": "darknet",
 }
 
 
@@ -55,6 +58,7 @@ def export(
     inputs: Any = None,
     name: str | None = None,
     cpu: str | None = None,
+    sources: Iterable[str | os.PathLike[str]] = (),
 ) -> Exported:
     """Write the block's prediction, and check it against the block. A failure leaves no file.
 
@@ -62,7 +66,8 @@ def export(
     `shape` and `dtype` are those of the input, or lists with one for each input. By default they
     are as in the last hybridized call. The check runs on random numbers, unless arrays are given
     as `inputs` instead. For "c", `name` starts every file and symbol, and `cpu` names the vectors
-    to plan for: "avx512", "avx2", "sse2" or "neon".
+    to plan for: "avx512", "avx2", "sse2" or "neon". An export that would replace one of
+    `sources`, the files that the model was read from, is refused.
     """
     if to not in FORMATS:
         raise ValueError(f"cannot export to {to!r}; the formats are {', '.join(FORMATS)}")
@@ -70,6 +75,7 @@ def export(
         raise ValueError(f"name and cpu are options of the format 'c', not of {to!r}")
     if not isinstance(block, Block):
         raise TypeError(f"export takes a block, got {type(block).__name__}")
+    _protect(sources, [out] if to != "mxnet" else _files.mxnet_files(_destination(to, out)))
     out = _destination(to, out)
     folder = out if to == "c" else out.parent
     with _staging(folder) as stage:
@@ -89,6 +95,16 @@ def export(
         stale = _c_library.stale_files(stage, out) if to == "c" else []
         files = _move_in(stage, folder, stale)
     return Exported(tuple(files), checked_with, agreement.error, tuple(agreement.notes))
+
+
+def _protect(
+    sources: Iterable[str | os.PathLike[str]], replaced: Iterable[str | os.PathLike[str]]
+) -> None:
+    """An export is no substitute for its source: it drops what only training needs."""
+    targets = set(map(os.path.realpath, replaced))
+    for source in sources:
+        if os.path.realpath(source) in targets:
+            raise ExportError(f"the export would replace {source}, which it is made from")
 
 
 def _destination(to: str, given: str | os.PathLike[str]) -> Path:

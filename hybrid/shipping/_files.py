@@ -46,11 +46,19 @@ def to_safetensors(block: Block, path: Path) -> Verdict:
     return "safetensors", Agreement()
 
 
+def _prefix_of(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(".json").removesuffix("-symbol") or "model")
+
+
+def mxnet_files(path: Path) -> list[str]:
+    return [f"{_prefix_of(path)}-{end}" for end in ("symbol.json", "0000.params")]
+
+
 def to_mxnet(original: Original, path: Path) -> Verdict:
     block, notes = original.block, []
     if not isinstance(block, HybridBlock):
         raise ExportError(f"{original.kind} is not a HybridBlock, so it has no symbol to write")
-    prefix = path.with_name(path.name.removesuffix(".json").removesuffix("-symbol") or "model")
+    prefix = _prefix_of(path)
     shapes, expected = [x.shape for x in original.inputs], original.outputs
     with original.as_if_just_called():
         try:

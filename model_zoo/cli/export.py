@@ -118,6 +118,7 @@ def export(
             given["dtype"] = narrowed_for(source.net, mx.nd.zeros(1)).dtype
         else:
             given = {"inputs": source.input_from(photo)}
+        given["sources"] = [path for path in (weights, photo) if path is not None]
         exported = shipping.export(source.net, to.value, out, **given, name=name, cpu=cpu)
         lines = [str(exported), str(source)]
         if isinstance(source.net, Detector):

@@ -72,6 +72,27 @@ def test_a_darknet_model_goes_to_every_other_format(to, written):
     assert list(Path("out").glob(written))
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--to onnx --out net.cfg", "of the format darknet"),
+        ("--to safetensors --out net.weights", "of the format darknet"),
+        ("--to onnx --photo photo.png --out ./photo.png", "would replace photo.png"),
+        ("--to mxnet --weights own-0000.params --out own", "would replace own-0000.params"),
+        ("--to c --name net --out .", "net.weights would be replaced"),
+    ],
+)
+def test_no_export_replaces_a_file_that_it_is_made_from(arguments, message):
+    Path("net.cfg").write_text(CFG)
+    for name in ("net.weights", "own-0000.params"):
+        Path(name).write_bytes(np.int32([0, 2, 5, 0, 0]).tobytes() + normal(24).tobytes())
+    Image.radial_gradient("L").save("photo.png")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = export("net.cfg", *arguments.split())
+    assert result.exit_code == 1 and message in result.stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
 def test_a_classifier_by_name_with_its_own_weights_and_classes():
     net = model_zoo.get_model("mobilenet0.25", classes=2)
     net.initialize()
